@@ -1,0 +1,5 @@
+"""Lets `python -m priorfit` run the command."""
+
+from priorfit.cli.main import main
+
+main()

@@ -1,0 +1,196 @@
+"""The functions that fit. They only wire the layers together."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+from priorfit.data.frames import is_frame
+from priorfit.data.names import tidy
+from priorfit.data.source import Source
+from priorfit.design.design import SIGMAS, VALUES, WEIGHTS, Design
+from priorfit.design.formula import Formula, parse, plain_formula
+from priorfit.errors import DataError, FormulaError, listing
+from priorfit.priors.distributions import Prior
+from priorfit.priors.matching import Priors, by_name
+from priorfit.results.fit import Fit
+from priorfit.results.groups import Batch, GroupFits, batches_of
+from priorfit.results.model import known_sigma
+from priorfit.scan.grouping import tally_each, tally_groups
+from priorfit.scan.inputs import as_matrix, named_frame, source_for
+from priorfit.scan.learning import with_dot, with_fixed_states, with_states
+from priorfit.scan.summarising import summarise_arrays, tally_source
+from priorfit.scan.tally import Account, Tally
+from priorfit.summary.summarise import NotFiniteError
+
+
+def fit(
+    formula: str, data: Any, *, priors: Priors = None, sigma: Any = None, weights: Any = None
+) -> Fit:
+    """Fit a linear model with normal errors, by maximum likelihood and under priors.
+
+    Args:
+        formula: such as "log(wage) ~ educ + region".
+        data: a pandas, Polars, Arrow or Dask frame, a dict of columns, a path, a glob, a `File`,
+            or a list or iterator of those.
+        priors: {coefficient or term: prior}, or one prior for every slope. The rest are flat.
+        sigma: the noise sd if it is known: a number, or a column or array with one per row.
+        weights: a column or array of precision weights.
+
+    >>> from priorfit import Normal
+    >>> rows = {"x": [1, 2, 3, 4, 5, 6], "y": [1, 3, 2, 5, 4, 7]}
+    >>> line = fit("y ~ x", rows, priors={"x": Normal(0.5, 0.2)})
+    >>> print(f"{line.mle.coef['x']:.3f} {line.map.coef['x']:.3f}")
+    1.029 0.697
+    """
+    named = by_name(priors)
+    design, known, arrays = _design(_parsed(formula), sigma, weights)
+    return _fitted(design, source_for(design, data, **arrays), named, known)
+
+
+def fit_arrays(
+    X: Any,
+    y: Any,
+    *,
+    intercept: bool = True,
+    names: Sequence[str] | None = None,
+    priors: Priors = None,
+    sigma: Any = None,
+    weights: Any = None,
+) -> Fit:
+    """Fit y (n,) on the columns of X (n, p), which are named x0, x1, ... unless X names them.
+
+    `sigma` is a number or an array (n,), and `weights` an array (n,). The rest is as in `fit`.
+
+    >>> fit_arrays([[1], [2], [3]], [2, 4, 7]).mle.coef.round(3).to_dict()
+    {'Intercept': -0.667, 'x0': 2.5}
+    """
+    named = by_name(priors)
+    if frame := named_frame(X):
+        own = frame.names(())
+        names = _column_names(own if names is None else names, len(own))
+        X = dict(zip(names, frame.columns(own).values(), strict=True))
+    else:
+        X = as_matrix(X)
+        names = _column_names(names, X.shape[1])
+    response = next(name for name in ("y", "(y)", "(response)") if name not in names)
+    design, known, arrays = _design(plain_formula(response, names, intercept), sigma, weights)
+    design = replace(design, entry="arrays")
+    plain = all(type(array) is np.ndarray and array.dtype.kind in "fiub" for array in (X, y))
+    if plain and X.size and y.shape == X.shape[:1] and not design.noise_columns:
+        with suppress(NotFiniteError):  # the general path drops or names the values at fault
+            account = Account(dict.fromkeys([*names, response], "number"))
+            return Fit(design, Tally(summarise_arrays(X, y), account), named, known)._checked()
+    return _fitted(design, source_for(design, X, y, **arrays), named, known)
+
+
+def mean(
+    values: Any,
+    *,
+    prior: Prior | None = None,
+    sigma: Any = None,
+    weights: Any = None,
+    data: Any = None,
+) -> Fit:
+    """Estimate a mean, whose coefficient is called "mean".
+
+    `values` is a sequence of numbers, or the name of a column of `data`. The rest is as in `fit`.
+
+    >>> from priorfit import Normal
+    >>> pencils = mean([6.3, 6.5, 6.2, 6.6, 6.4], prior=Normal(6, 0.1), sigma=0.2)
+    >>> print(f"{pencils.mle.coef['mean']:.4f} {pencils.map.coef['mean']:.4f}")
+    6.4000 6.2222
+    """
+    named = by_name(None if prior is None else {"mean": prior})
+    if isinstance(values, str) == (data is None) or is_frame(values):
+        raise DataError(
+            "Pass one sequence of numbers, or a column's name and its data, "
+            "as in mean('length', data='pencils.csv')."
+        )
+    formula = plain_formula(VALUES if data is None else tidy(values), (), intercept=True)
+    design, known, arrays = _design(formula, sigma, weights)
+    design = replace(design, entry="mean")
+    return _fitted(
+        design, source_for(design, values if data is None else data, **arrays), named, known
+    )
+
+
+def fit_by(
+    formula: str,
+    data: Any,
+    *,
+    by: str | Sequence[str],
+    priors: Priors = None,
+    sigma: Any = None,
+    weights: Any = None,
+) -> GroupFits:
+    """Fit the model apart in each group of rows that agree in the columns `by`.
+
+    >>> rows = {"box": ["a", "a", "b", "b"], "length": [6.2, 6.4, 7.0, 7.4]}
+    >>> fit_by("length ~ 1", rows, by="box").table()["mle"].round(1).tolist()
+    [6.3, 7.2]
+    """
+    named = by_name(priors)
+    keys = tuple(dict.fromkeys(by)) if isinstance(by, list | tuple) else (by,)
+    if not keys or not all(isinstance(key, str) for key in keys):
+        raise DataError("by must name one or more columns, as in by='box' or by=['site', 'year'].")
+    design, known, arrays = _design(_parsed(formula), sigma, weights)
+    source = source_for(design, data, **arrays)
+    design, account = with_dot(design, source, keys)
+    fixed, pending = with_fixed_states(design)
+    if pending:  # each group has its own centre or basis, as a separate fit would
+        labels, results, account = tally_each(design, source, keys)
+        batches = [Batch(np.array([i]), *result) for i, result in enumerate(results)]
+    else:
+        tally = tally_groups(fixed, source, keys)
+        if tally.summary is None or tally.keys is None:
+            raise tally.account.no_rows()
+        labels, batches, account = (
+            tally.keys,
+            batches_of(fixed, tally.summary),
+            account.merge(tally.account),
+        )
+    return GroupFits(keys, labels, batches, account, named, known)._checked()
+
+
+def _parsed(formula: str) -> Formula:
+    if not isinstance(formula, str):
+        raise FormulaError("The formula comes first and is text, as in fit('y ~ x', data).")
+    return parse(formula)
+
+
+def _design(
+    formula: Formula, sigma: Any, weights: Any
+) -> tuple[Design, float | None, dict[str, Any]]:
+    """Return the design, sigma if it is one number, and the arrays that hold a value per row."""
+    single = sigma is None or isinstance(sigma, Number | Prior)
+    given = {"weights": weights, "sigma": None if single else sigma}
+    arrays = {key: value for key, value in given.items() if not isinstance(value, str | None)}
+    columns = given | {
+        key: name for key, name in (("weights", WEIGHTS), ("sigma", SIGMAS)) if key in arrays
+    }
+    design = Design(formula, columns["weights"], columns["sigma"])
+    return design, known_sigma(sigma) if single else None, arrays
+
+
+def _fitted(design: Design, source: Source, priors: dict[str, Prior], sigma: float | None) -> Fit:
+    design, account = with_dot(design, source) if design.entry == "formula" else (design, Account())
+    design = with_states(design, source)
+    tally = tally_source(design, source, Account())
+    return Fit(
+        design, replace(tally, account=account.merge(tally.account)), priors, sigma
+    )._checked()
+
+
+def _column_names(names: Sequence[str] | None, count: int) -> list[str]:
+    if names is None:
+        return [f"x{i}" for i in range(count)]
+    names = [tidy(str(name)) for name in names]
+    if len(names) != count or len(set(names)) < count:
+        raise DataError(
+            f"X has {count} columns, so it needs {count} different names, not {listing(names)}."
+        )
+    return names

@@ -1,0 +1,1 @@
+"""The `priorfit` command: a thin shell around the library."""

@@ -1,0 +1,95 @@
+"""The options that several commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+Files = Annotated[
+    list[str],
+    Argument(
+        metavar="FILE...",
+        help="CSV, TSV, Parquet, JSON Lines or xlsx files, a glob, - for standard input, "
+        "or example:pencils or example:penguins.",
+    ),
+]
+Saved = Annotated[str, Argument(metavar="MODEL", help="A fit written by --save.")]
+PriorTexts = Annotated[
+    list[str] | None,
+    Option(
+        "--prior",
+        metavar="NAME=PRIOR",
+        help="Such as 'educ=normal(0.06, 0.005)'. Repeat it for more. "
+        "Without a name it is for every slope. Other coefficients are flat.",
+    ),
+]
+Sigma = Annotated[
+    str | None,
+    Option(metavar="SD|COLUMN", help="The noise sd if it is known, or a column with one per row."),
+]
+Weights = Annotated[str | None, Option(metavar="COLUMN", help="A column of precision weights.")]
+Level = Annotated[float, Option(help="The level of the intervals.")]
+Scheduler = Annotated[
+    str | None,
+    Option(metavar="ADDRESS", help="Summarise each file on a worker of this Dask scheduler."),
+]
+
+
+@dataclass(frozen=True)
+class Output:
+    """How to show a fit, and where to keep it."""
+
+    json: Annotated[bool, Option("--json", help="Print JSON instead of the table.")] = False
+    level: Level = 0.95
+    save: Annotated[str | None, Option(metavar="MODEL", help="Write the fit to this file.")] = None
+
+
+def _reading(text: str, metavar: str, *names: str) -> Any:
+    return Option(*names, help=text, metavar=metavar, rich_help_panel="Reading files")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The options of `File`."""
+
+    sheet: Annotated[str | None, _reading("The worksheet of a workbook.", "NAME")] = None
+    encoding: Annotated[str, _reading("Such as cp1252 or utf-16.", "NAME")] = "utf-8"
+    separator: Annotated[str | None, _reading("The character between cells, or 'tab'.", "CHAR")] = (
+        None
+    )
+    header_row: Annotated[int | None, _reading("The row that names the columns.", "ROW")] = None
+    skip_rows: Annotated[
+        list[int] | None, _reading("A row to leave out. Repeat for more.", "ROW")
+    ] = None
+    decimal: Annotated[
+        str | None, _reading("The decimal mark; the other marks thousands.", ".|,")
+    ] = None
+    date_format: Annotated[str | None, _reading("Such as %d/%m/%Y.", "FORMAT")] = None
+    missing: Annotated[
+        list[str] | None, _reading("Text that means missing. Repeat for more.", "TEXT")
+    ] = None
+    totals: Annotated[str | None, _reading("What to do with rows of totals.", "keep|drop")] = None
+
+
+def grouped_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of each Output or Reading parameter, and pass them on as one value."""
+    own = inspect.signature(command).parameters.values()
+    groups = {p.name: p.annotation for p in own if p.annotation in (Output, Reading)}
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+    flat = [p for p in own if p.name not in groups] + [
+        p for each in fields.values() for p in each.values()
+    ]
+
+    @functools.wraps(command)
+    def run(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(**{field: values.pop(field) for field in fields[name]})
+        command(**values)
+
+    parameters = [p.replace(kind=inspect.Parameter.KEYWORD_ONLY) for p in flat]
+    run.__dict__["__signature__"] = inspect.Signature(parameters)
+    run.__annotations__ = {p.name: p.annotation for p in flat}
+    return run

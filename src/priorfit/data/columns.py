@@ -1,0 +1,117 @@
+"""The raw and the typed form of a run of rows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from priorfit.data.options import File
+from priorfit.numerics import Flags, Ints
+
+Kind = Literal["number", "boolean", "date", "label"]
+# What a formula needs of a column: whatever it holds, numbers, or its distinct values as levels.
+Role = Literal["any", "numbers", "labels"]
+Request = tuple[str, Role]
+Raw = Any  # a NumPy array of numbers, or an Arrow array of any type
+Numbers = NDArray[Any]  # any real type, widened only when used; NaN is missing
+
+CHUNK_VALUES = 4_000_000
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Origin:
+    """Where rows come from: what messages call it, and the clues to how its text is spelt."""
+
+    name: str = "the data"
+    file: File | None = None
+    separator: str | None = None
+    decimal_hint: str | None = None  # the decimal mark that the file's other cells point to
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Place:
+    """The numbers of some rows within their origin."""
+
+    origin: Origin
+    rows: range | Ints
+
+    def describe(self, position: int) -> str:
+        base = "" if self.origin.file else " (counting from 0)"
+        return f"row {self.rows[position]:,} of {self.origin.name}{base}"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Piece:
+    """Columns as their source holds them."""
+
+    columns: Mapping[str, Raw]
+    place: Place
+    blank: Flags | None = None  # rows of a file with nothing in any cell
+    skipped: Mapping[str, int] = field(default_factory=dict)  # rows left out, by reason
+    notes: tuple[str, ...] = ()
+    progress: int = 0  # bytes of the file that this piece used up
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Labels:
+    """A column of categories: row i has the level levels[codes[i]], or none if the code is -1."""
+
+    codes: Ints
+    levels: tuple[str, ...]
+    declared: bool = False  # whether the source chose the order of the levels
+
+    def renamed(self, names: list[str | None]) -> "Labels":
+        """Give each level a new name. Levels with one name merge, and None becomes missing."""
+        if tuple(names) == self.levels:
+            return self
+        levels = tuple(dict.fromkeys(name for name in names if name is not None))
+        code = {name: i for i, name in enumerate(levels)}
+        recode = np.array([-1 if name is None else code[name] for name in names] + [-1])
+        return Labels(recode[self.codes], levels, self.declared)
+
+
+def combined(columns: Sequence[Labels]) -> tuple[Ints, Ints]:
+    """Return each row's combination of levels, or -1, and the codes of those that occur."""
+    first, *others = columns
+    occurs = np.bincount(first.codes + 1, minlength=len(first.levels) + 1)[1:] > 0
+    codes = first.codes if occurs.all() else np.append(np.cumsum(occurs) - 1, -1)[first.codes]
+    table = np.flatnonzero(occurs)[:, None]
+    for labels in others:
+        size = max(len(labels.levels), 1)
+        known = (codes >= 0) & (labels.codes >= 0)
+        found, pairs = pd.factorize((codes * size + labels.codes)[known])
+        codes = np.full(len(codes), -1)
+        codes[known] = found
+        table = np.column_stack([table[pairs // size], pairs % size])
+    return codes, table
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Chunk:
+    """Typed columns. A column is in `numbers`, in `labels`, or in both if it is used both ways."""
+
+    numbers: Mapping[str, Numbers]
+    labels: Mapping[str, Labels]
+    kinds: Mapping[str, Kind]  # of the columns that were not asked for only as labels
+    place: Place
+    blank: Flags | None = None
+    skipped: Mapping[str, int] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.place.rows)
+
+    def take(self, keep: Flags | Ints) -> "Chunk":
+        at = np.flatnonzero(keep) if keep.dtype == bool else keep
+        rows = self.place.rows
+        numbered = at + rows.start if isinstance(rows, range) else rows[at]
+        return replace(
+            self,
+            numbers={name: values[at] for name, values in self.numbers.items()},
+            labels={name: replace(c, codes=c.codes[at]) for name, c in self.labels.items()},
+            place=Place(self.place.origin, numbered),
+            blank=None,
+        )

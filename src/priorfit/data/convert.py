@@ -1,0 +1,160 @@
+"""Raw columns to numbers or labels, following their readings."""
+
+from contextlib import suppress
+from typing import NoReturn
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from priorfit.data.columns import Kind, Labels, Numbers, Place, Raw
+from priorfit.data.date_text import ISO, as_days, date_label, parse_dates
+from priorfit.data.names import tidy
+from priorfit.data.number_text import is_number, number_label, parse_numbers
+from priorfit.data.options import option
+from priorfit.data.readings import BOOLEANS, Reading, is_text, trimmed
+from priorfit.errors import DataError
+
+
+def to_numbers(name: str, raw: Raw, reading: Reading, place: Place) -> Numbers:
+    if isinstance(raw, np.ndarray):
+        return raw
+    if pa.types.is_dictionary(raw.type):
+        raw = raw.cast(raw.type.value_type)
+    if is_text(raw):
+        return _from_text(name, raw, reading, place)
+    if pa.types.is_temporal(raw.type):
+        return as_days(_numpy(raw))
+    if pa.types.is_decimal(raw.type):
+        raw = raw.cast(pa.string())  # Arrow's direct cast does not round to the nearest float
+    if raw.null_count or not (pa.types.is_integer(raw.type) or pa.types.is_floating(raw.type)):
+        raw = raw.cast(pa.float64(), safe=False)
+    return _numpy(raw)
+
+
+def to_labels(name: str, raw: Raw, reading: Reading, place: Place) -> Labels:
+    if isinstance(raw, np.ndarray):
+        return labels_of_numbers(raw, reading.kind)
+    if reading.kind == "date" and not pa.types.is_dictionary(raw.type):
+        return labels_of_numbers(to_numbers(name, raw, reading, place), "date")
+    declared = pa.types.is_dictionary(raw.type) and raw.type.ordered
+    encoded = raw.dictionary_encode()
+    if isinstance(encoded, pa.ChunkedArray):
+        encoded = encoded.chunk(0) if encoded.num_chunks == 1 else encoded.combine_chunks()
+    indices, values = encoded.indices, encoded.dictionary
+    codes = _numpy(indices.cast(pa.int64()).fill_null(-1) if indices.null_count else indices)
+    if is_text(values):
+        names = [_text_label(text, reading) for text in values.to_pylist()]
+        _check_not_numbers(name, names, reading, place)
+    elif pa.types.is_integer(values.type):  # long identifiers would merge as floats
+        names = values.cast(pa.string()).to_pylist()
+    else:
+        dated = pa.types.is_date(values.type) or pa.types.is_timestamp(values.type)
+        kind: Kind = "date" if dated else "boolean" if values.type == pa.bool_() else "number"
+        names = _number_labels(to_numbers(name, values, reading, place), kind)
+    if is_text(values) and declared and len(set(names)) < len(names):
+        names = [tidy(text or "") or None for text in values.to_pylist()]  # 1.1 is not 1.10 here
+    return _named(codes, names, declared)
+
+
+def labels_of_numbers(values: Numbers, kind: Kind) -> Labels:
+    codes, distinct = pd.factorize(values.astype(values.dtype.newbyteorder("="), copy=False))
+    return _named(codes, _number_labels(distinct, kind), declared=False)
+
+
+def _named(codes: Numbers, names: list[str | None], declared: bool) -> Labels:
+    labels = Labels(codes.astype(np.intp, copy=False), (), declared)
+    distinct = tuple(name for name in dict.fromkeys(names) if name is not None)
+    if len(distinct) == len(names):
+        return Labels(labels.codes, distinct, declared)
+    return labels.renamed(names)
+
+
+def _number_labels(values: Numbers, kind: Kind) -> list[str | None]:
+    if values.dtype.kind in "iu" and kind == "number":
+        return list(map(str, values.tolist()))
+    if kind == "number":  # str gives float32 its own shortest spelling: 0.1, not 0.10000000149
+        return [None if np.isnan(value) else number_label(str(value)) for value in values]
+    spell = date_label if kind == "date" else lambda value: str(bool(value))
+    return [None if np.isnan(value) else spell(value) for value in values.tolist()]
+
+
+def _text_label(text: str | None, reading: Reading) -> str | None:
+    label = tidy(text or "")
+    if label[:1] == '"' == label[-1:]:
+        label = tidy(label[1:-1])
+    lower = label.lower()
+    if lower in reading.missing and (lower != "na" or label in ("NA", "na")):  # Na is sodium
+        return None
+    if lower in BOOLEANS:
+        return label.capitalize()
+    return number_label(label.replace(",", ".") if reading.decimal == "," else label)
+
+
+def _check_not_numbers(name: str, levels: list[str | None], reading: Reading, place: Place) -> None:
+    """Catch numbers that follow so much stray text that the first rows looked like labels."""
+    if reading.codes or len(levels) <= 20:
+        return
+    if 2 * sum(is_number(level or "") for level in levels) > len(levels):
+        raise DataError(
+            f"Column {name!r} of {place.origin.name} begins with text but holds mostly numbers. "
+            f"Write I({name}) to use it as a number and find the text, or C({name}) for a factor."
+        )
+
+
+def _from_text(name: str, raw: Raw, reading: Reading, place: Place) -> Numbers:
+    file = place.origin.file
+    plain = reading.kind == "number" and reading.decimal == "." and not (file and file.missing)
+    if plain and (quick := _cast(raw)) is not None:
+        return quick
+    cells = trimmed(raw)
+    lower = pc.utf8_lower(cells)
+    absent = pc.is_in(lower, pa.array([*reading.missing, None], lower.type))
+    cells = pc.if_else(absent, None, cells)
+    if reading.kind == "boolean":
+        values = _numpy(pc.index_in(lower, pa.array(BOOLEANS, lower.type)).cast(pa.float64()))
+    elif reading.kind == "date":
+        codes, distinct = pd.factorize(cells.to_pandas())
+        values = np.append(parse_dates(distinct.tolist(), reading.date_format), np.nan)[codes]
+    elif reading.decimal == "." and (quick := _cast(cells)) is not None:
+        return quick
+    else:
+        values = _numpy(parse_numbers(cells, reading.decimal))
+    stray = np.isnan(values) & ~_numpy(absent)
+    if stray.any():
+        _refuse(name, cells[int(stray.argmax())].as_py(), reading, place, int(stray.argmax()))
+    return values
+
+
+def _cast(cells: Raw) -> Numbers | None:
+    with suppress(pa.ArrowInvalid):
+        cells[:64].cast(pa.float64())  # a failing cast is slow, so fail on few cells if possible
+        return _numpy(cells.cast(pa.float64()))
+    return None
+
+
+def _refuse(name: str, text: str, reading: Reading, place: Place, position: int) -> NoReturn:
+    expected = {"number": "a number", "boolean": "true or false"}.get(reading.kind, "a date")
+    if reading.kind == "date":
+        expected += f" like {'2024-01-31' if reading.date_format == ISO else reading.date_format}"
+    if not place.origin.file:
+        remedy = "Correct it, or replace it by a missing value."
+    elif reading.kind == "number" and is_number(text):
+        expected += f" with the decimal mark {reading.decimal!r}"
+        remedy = f"Correct it, or use {option('decimal', ',' if reading.decimal == '.' else '.')}."
+    else:
+        remedy = (
+            f"Correct it, count it as missing with {option('missing', [text[:40]])}, "
+            f"or leave the row out with {option('skip_rows', [int(place.rows[position])])}."
+        )
+        if reading.kind == "date":
+            remedy += " --date-format gives another format."
+    raise DataError(
+        f"Column {name!r} has {text[:80]!r} in {place.describe(position)}, which is not "
+        f"{expected}. {remedy} If the column holds categories, use it as C({name})."
+    )
+
+
+def _numpy(raw: Raw) -> Numbers:
+    return raw.to_numpy(zero_copy_only=False)

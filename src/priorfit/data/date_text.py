@@ -1,0 +1,70 @@
+"""Dates written as text, and dates as days since 1970-01-01."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from priorfit.numerics import Floats
+
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = re.compile(
+    rf"(?:\d{{4}}([-/.])\d\d?\1\d\d?|\d\d?([-/])\d\d?\2\d\d(?:\d\d)?|\d\d?\.\d\d?\.\d{{4}}"
+    rf"|\d\d\.\d\d\.\d\d|\d\d?[- ]{_MONTH}[- ,]+\d\d(?:\d\d)?|{_MONTH} \d\d?,? \d{{4}})"
+    r"(?:[T ]\d\d?:\d\d.*)?",
+    re.IGNORECASE,
+)
+_DAYS = (
+    *(f"%Y{s}%m{s}%d" for s in "-/."),
+    *(f"%{a}{s}%{b}{s}%{y}" for s in "/.-" for y in "Yy" for a, b in ("dm", "md")),
+    *(f"%d{s}%{m}{s}%{y}" for s in " -" for m in "bB" for y in "Yy"),
+    *(f"%{m} %d{comma} %Y" for m in "bB" for comma in (",", "")),
+)
+_TIMES = (" %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+ISO = "ISO8601"
+
+
+def is_date(text: str) -> bool:
+    return bool(_DATE.fullmatch(text))
+
+
+def date_formats(cells: Sequence[str]) -> list[str]:
+    """Return the formats that read the most cells, one for each different reading."""
+    if re.match(r"\d{4}-", cells[0]):
+        return [ISO]
+    times = _TIMES if ":" in cells[0] else ("",)
+    candidates = [day + time for day in _DAYS for time in times]
+    readings = {
+        form: parse_dates(cells, form)
+        for form in candidates
+        if not np.isnan(parse_dates(cells[:1], form)[0])
+    }
+    fewest = min((np.isnan(days).sum() for days in readings.values()), default=0)
+    best = {
+        days.tobytes(): form for form, days in readings.items() if np.isnan(days).sum() == fewest
+    }
+    return list(best.values()) or [ISO]
+
+
+def parse_dates(cells: Sequence[str], form: str) -> Floats:
+    """Return days since 1970-01-01 UTC, with NaN for cells that do not have this format."""
+    text = pd.Series(cells, dtype=object)
+    if form == ISO:  # pandas would also take a bare year, and the words "now" and "today"
+        text = text.where(text.str.match(r"\d{4}-\d\d?-\d", na=False))
+    moments = pd.to_datetime(text, format=form, errors="coerce", utc=True)
+    return as_days(moments.dt.tz_localize(None).to_numpy())
+
+
+def as_days(moments: np.ndarray) -> Floats:
+    """Convert datetime64 or timedelta64. The result does not depend on their resolution."""
+    elapsed = moments - np.datetime64(0, "D") if moments.dtype.kind == "M" else moments
+    day = np.timedelta64(1, "D")
+    with np.errstate(invalid="ignore"):
+        days: Floats = elapsed // day + (elapsed % day) / day
+    return days
+
+
+def date_label(days: float) -> str:
+    moment = np.datetime64(round(days * 86_400_000), "ms")
+    return str(np.datetime_as_string(moment, unit="auto"))

@@ -1,0 +1,133 @@
+"""Rows that are already in memory: data frames of any library, and dicts of arrays."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from priorfit.data.columns import CHUNK_VALUES, Origin, Piece, Place, Raw
+from priorfit.data.names import locate
+from priorfit.data.source import Source
+from priorfit.errors import DataError
+from priorfit.numerics.threads import thread_count
+
+
+def is_frame(data: Any) -> bool:
+    if isinstance(data, np.ndarray):
+        return data.dtype.names is not None
+    known = isinstance(data, Mapping | pd.DataFrame | pa.Table | pa.RecordBatch)
+    return known or hasattr(data, "collect_schema")  # Polars, eager or lazy
+
+
+class Frame(Source):
+    """One frame, read without copying its numbers."""
+
+    def __init__(self, data: Any, name: str = "the data") -> None:
+        self.data, self.origin = data, Origin(name)
+        if isinstance(data, pa.Table | pa.RecordBatch):
+            self.keys = data.column_names
+        elif isinstance(data, np.ndarray):
+            self.keys = list(data.dtype.names or ())
+        else:
+            self.keys = list(data.collect_schema() if _is_polars(data) else data.keys())
+
+    def names(self, expected: Sequence[str]) -> list[str]:
+        return list(map(str, self.keys))
+
+    def columns(self, wanted: Sequence[str]) -> dict[str, Raw]:
+        positions = locate(wanted, self.names(wanted), self.origin.name)
+        keys = {name: self.keys[i] for name, i in positions.items()}
+        read, data = list(dict.fromkeys(keys.values())), self.data
+        if _is_polars(data) and hasattr(data, "collect"):
+            data = data.select(read).collect()
+        if isinstance(data, pa.Table | pa.RecordBatch):
+            columns = arrow_columns(data, read)
+        else:
+            columns = {key: raw_column(str(key), data[key]) for key in read}
+        return {name: columns[key] for name, key in keys.items()}
+
+    def pieces(self, wanted: Sequence[str]) -> Iterator[Piece]:
+        columns = self.columns(wanted or self.names(wanted)[:1])  # any column gives the length
+        lengths = {len(column) for column in columns.values()} or {0}
+        if len(lengths) > 1:
+            by_length = {len(column): name for name, column in columns.items()}
+            sizes = ", ".join(f"{name} has {length:,}" for length, name in by_length.items())
+            raise DataError(f"The columns differ in length: {sizes}. Give one value per row.")
+        for rows in row_ranges(lengths.pop(), len(columns)):
+            run = {name: column[rows.start : rows.stop] for name, column in columns.items()}
+            yield Piece(run, Place(self.origin, rows))
+
+
+def row_ranges(n: int, width: int, values: int = CHUNK_VALUES) -> list[range]:
+    """Cut n rows into equal runs of at most about this many values, shared evenly by threads."""
+    threads = thread_count()
+    if n * width < CHUNK_VALUES // 8:
+        return [range(n)]
+    longest = max(values // width, 16 * width)
+    count = -(-n // (longest * threads)) * threads if n >= 16 * width * threads else 1
+    return [range(n * i // count, n * (i + 1) // count) for i in range(count)]
+
+
+def arrow_columns(table: Any, names: Sequence[str]) -> dict[str, Raw]:
+    """Return columns of an Arrow table, keeping the category order that pandas declared."""
+    described = json.loads((table.schema.metadata or {}).get(b"pandas", "{}")).get("columns", [])
+    declared = {column["name"] for column in described if column["pandas_type"] == "categorical"}
+    columns = {name: table[name] for name in names}
+    for name, column in columns.items():
+        if name in declared and pa.types.is_dictionary(column.type):
+            ordered = pa.dictionary(column.type.index_type, column.type.value_type, ordered=True)
+            columns[name] = column.cast(ordered)
+    return columns
+
+
+def raw_column(name: str, values: Any) -> Raw:
+    """Return any sequence of values as a NumPy array of numbers or as an Arrow array."""
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    if isinstance(values, pd.Series | pd.Index):
+        values = values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
+    elif hasattr(values, "to_arrow") and not _is_polars(values):
+        return values.to_arrow()
+    if isinstance(values, pd.Categorical):
+        levels = values.categories
+        spelt = (
+            levels.astype(str) if isinstance(levels, pd.IntervalIndex | pd.PeriodIndex) else levels
+        )
+        dictionary = pa.array(raw_column(name, spelt))
+        codes = pa.array(values.codes, mask=values.codes < 0 if values.isna().any() else None)
+        return pa.DictionaryArray.from_arrays(codes, dictionary, ordered=True, safe=False)
+    if isinstance(values, pd.arrays.PeriodArray):
+        values = values.to_timestamp()
+    if isinstance(values, pd.arrays.SparseArray) or _is_array_like(values):
+        values = np.asarray(values)
+    if isinstance(values, str | bytes) or not hasattr(values, "__iter__") or _is_scalar(values):
+        values = [values.item() if isinstance(values, np.ndarray) else values]
+    if getattr(values, "ndim", 1) != 1 or isinstance(values, Mapping) or _is_polars(values):
+        raise DataError(f"{name!r} is not one column. Give a flat sequence with one value per row.")
+    if type(values) is np.ndarray and values.dtype.kind in "fiub":
+        return values
+    return _arrow(values if hasattr(values, "dtype") else list(values))
+
+
+def _arrow(values: Any) -> Raw:
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError):
+        # Mixed types become text, which is then read as a file's cells are.
+        return pa.array([None if pd.isna(v) is True else str(v) for v in values], pa.string())
+
+
+def _is_polars(data: Any) -> bool:
+    return hasattr(type(data), "collect_schema")
+
+
+def _is_array_like(values: Any) -> bool:
+    own = isinstance(values, np.ma.MaskedArray | pd.api.extensions.ExtensionArray)
+    return hasattr(values, "__array__") and not own
+
+
+def _is_scalar(values: Any) -> bool:
+    return isinstance(values, np.ndarray) and not values.ndim

@@ -1,0 +1,91 @@
+"""What every source of rows offers, and the one loop that reads them all."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import TypeVar
+
+import numpy as np
+
+from priorfit.data.columns import Chunk, Kind, Labels, Numbers, Piece, Request
+from priorfit.data.convert import to_labels, to_numbers
+from priorfit.data.readings import Reading, decide
+from priorfit.numerics.folding import fold
+from priorfit.numerics.threads import in_threads
+
+T = TypeVar("T")
+
+# Told the bytes read so far and the total (0 if unknown) as files are read.
+on_progress: ContextVar[Callable[[int, int], None] | None] = ContextVar("progress", default=None)
+
+
+class Source(ABC):
+    repeatable = True  # whether the rows can be read more than once
+
+    @abstractmethod
+    def names(self, expected: Sequence[str]) -> list[str]:
+        """Return the names of all columns. `expected` helps to find the header of a file."""
+
+    @abstractmethod
+    def pieces(self, wanted: Sequence[str]) -> Iterator[Piece]:
+        """Yield at least one piece, with the wanted columns under the names they are wanted by."""
+
+    def size(self) -> int:
+        """Return the bytes to be read, or 0 if there is no telling."""
+        return 0
+
+    def map(self, requests: Sequence[Request], work: Callable[[Chunk], T]) -> Iterator[T]:
+        """Yield work(chunk) in row order. Conversion and work run in threads."""
+        return in_threads(lambda job: work(_converted(*job)), self._with_readings(requests))
+
+    def reduce(
+        self, requests: Sequence[Request], work: Callable[[Chunk], T], merge: Callable[[T, T], T]
+    ) -> T:
+        return fold(merge, self.map(requests, work))
+
+    def _with_readings(
+        self, requests: Sequence[Request]
+    ) -> Iterator[tuple[Piece, dict[Request, Reading | None]]]:
+        """Pair each piece with readings, each settled on the first values of its file."""
+        readings: dict[Request, Reading | None] = {}
+        labelled: set[str] = set()
+        origin, done, report = None, 0, on_progress.get()
+        for piece in self.pieces(list(dict.fromkeys(name for name, _ in requests))):
+            if piece.place.origin is not origin:
+                origin, readings = piece.place.origin, {}
+            for name, role in requests:
+                if not readings.get((name, role)):
+                    # A later file whose labels all happen to be digits still holds labels.
+                    as_role = "labels" if role == "any" and name in labelled else role
+                    found = readings[name, role] = decide(
+                        name, piece.columns[name], as_role, piece.place
+                    )
+                    if found and found.kind == "label":
+                        labelled.add(name)
+            yield piece, dict(readings)
+            if report and piece.progress:
+                report(done := done + piece.progress, self.size())
+
+
+def _converted(piece: Piece, readings: dict[Request, Reading | None]) -> Chunk:
+    numbers: dict[str, Numbers] = {}
+    labels: dict[str, Labels] = {}
+    kinds: dict[str, Kind] = {}
+    notes, size = list(piece.notes), len(piece.place.rows)
+    for (name, role), reading in readings.items():
+        if reading is None:
+            if role == "labels":
+                labels[name] = Labels(np.full(size, -1), ())
+            else:
+                numbers[name] = np.full(size, np.nan)
+            continue
+        if role == "labels" or reading.kind == "label":
+            labels[name] = to_labels(name, piece.columns[name], reading, piece.place)
+            if "NA" in labels[name].levels and not labels[name].declared:
+                notes.append(f"NA in {name} is kept as a label; --missing NA makes it missing.")
+        else:
+            numbers[name] = to_numbers(name, piece.columns[name], reading, piece.place)
+        if role != "labels":
+            kinds[name] = reading.kind
+            notes += [reading.note] if reading.note else []
+    return Chunk(numbers, labels, kinds, piece.place, piece.blank, piece.skipped, tuple(notes))

@@ -1,0 +1,170 @@
+"""Contrasts, applied to the summary: from one column per level to named coefficients."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+
+import numpy as np
+
+from priorfit.data.columns import Kind, Numbers
+from priorfit.design.design import Design
+from priorfit.design.expressions import Factor
+from priorfit.design.formula import term_label
+from priorfit.design.limits import check_columns
+from priorfit.design.structure import Shape, column_names, shapes
+from priorfit.errors import FormulaError
+from priorfit.numerics import Floats
+from priorfit.numerics.double import Double
+from priorfit.summary.rows import Cell, Coded
+from priorfit.summary.summary import Summary
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _CodedTerm:
+    shape: Shape
+    coefficients: slice
+    # For each part, a matrix per variable, from its levels or columns to the part's columns.
+    parts: list[list[Floats | None]]
+
+
+class Coding:
+    """The coefficients of a design, given the cells that its rows fell into."""
+
+    def __init__(
+        self,
+        design: Design,
+        kinds: Mapping[str, Kind],
+        cells: Iterable[Cell],
+        declared: Mapping[str, Sequence[str]],
+    ) -> None:
+        self.intercept = design.formula.intercept
+        self.shapes = shapes(design.formula, kinds, self.intercept)
+        present: dict[Factor, set[str]] = {}
+        for term, _, levels in cells:
+            for factor, level in zip(self.shapes[term].factors, levels, strict=True):
+                present.setdefault(factor, set()).add(level)
+        self.levels = {
+            factor: factor.options.ordered(factor.label, levels, declared.get(factor.label))
+            for factor, levels in present.items()
+        }
+        self.names = ["mean" if design.entry == "mean" else "Intercept"] * self.intercept
+        self.terms = ["Intercept"] * self.intercept  # the term of each coefficient
+        self.dense: list[int] = []  # the coefficient of each numeric column
+        self.coded: dict[int, _CodedTerm] = {}
+        for term, shape in enumerate(self.shapes):
+            start, parts = len(self.names), self._add_names(shape)
+            self.terms += [term_label(shape.variables)] * (len(self.names) - start)
+            if shape.factors:
+                self.coded[term] = _CodedTerm(shape, slice(start, len(self.names)), parts)
+            else:
+                self.dense += range(start, len(self.names))
+        if len(set(self.names)) < len(self.names):
+            twice = next(name for name in self.names if self.names.count(name) > 1)
+            raise FormulaError(f"Two coefficients would be called {twice!r}. Rename a column.")
+
+    def prior_names(self) -> list[str]:
+        """Return what a prior can be given for, including terms that have no coefficient yet."""
+        return [*self.names, *self.terms, *(term_label(shape.variables) for shape in self.shapes)]
+
+    def _add_names(self, shape: Shape) -> list[list[Floats | None]]:
+        """Name the term's coefficients, and return the matrices of its parts."""
+        parts = []
+        for part in shape.parts():
+            matrices: list[Floats | None] = []
+            names = []
+            for variable in shape.variables:
+                if not isinstance(variable, Factor):
+                    names.append(column_names(variable))
+                    matrices.append(np.eye(len(names[-1])) if shape.factors else None)
+                elif variable in part:
+                    levels = self.levels[variable]
+                    matrix, own = variable.options.coding(variable.label, levels, part[variable])
+                    names.append(own)
+                    matrices.append(matrix)
+                else:
+                    matrices.append(None)
+            check_columns(len(self.names) - 1 + prod(map(len, names)), "The formula")
+            self.names += [":".join(reversed(each)) for each in product(*reversed(names))]
+            parts.append(matrices)
+        return parts
+
+    def _matrix(self, term: int, cells: Sequence[Cell]) -> Floats:
+        """Return (cells, coefficients of the term): how each cell's column enters each of them."""
+        shape = self.coded[term].shape
+        rows = {}
+        for i, factor in enumerate(shape.factors):
+            place = {level: row for row, level in enumerate(self.levels[factor])}
+            rows[factor.label] = np.array([place[levels[i]] for _, _, levels in cells], np.intp)
+        remaining = np.array([value for _, value, _ in cells], np.intp)
+        for number in shape.numbers:
+            remaining, rows[number.label] = np.divmod(remaining, len(column_names(number)))
+        blocks = [np.empty((len(cells), 0))]
+        for matrices in self.coded[term].parts:
+            block = np.ones((len(cells), 1))
+            for variable, matrix in zip(shape.variables, matrices, strict=True):
+                if matrix is not None:
+                    crossed = matrix[rows[variable.label], :, None] * block[:, None]
+                    block = crossed.reshape(len(cells), -1)
+            blocks.append(block)
+        return np.concatenate(blocks, axis=1)
+
+    def cross_products(self, summary: Summary) -> tuple[Double, Floats]:
+        """Return the cross-products of [1, x - origin, y - origin] and the origin.
+
+        x holds the columns of the coefficients other than the intercept.
+        """
+        if not self.coded:
+            return summary.gram, summary.shift
+        groups, d = summary.shift.shape
+        first = 1 - self.intercept  # where coefficient 0 stands
+        source = np.zeros(first + len(self.names) + 1, np.intp)  # a summary column for each
+        dense = np.array([-first, *self.dense, len(self.names)]) + first
+        source[dense] = np.arange(d)
+        origin = np.zeros((groups, len(source)))
+        origin[:, dense] = summary.shift
+        used, mixed = summary.cells_used(), []
+        for term, coded in self.coded.items():
+            cells = [cell for cell in used if cell[0] == term]
+            own, matrix = np.array([used[cell] for cell in cells]), self._matrix(term, cells)
+            columns = slice(coded.coefficients.start + first, coded.coefficients.stop + first)
+            source[columns] = own[matrix.argmax(axis=0)]
+            if not (
+                np.count_nonzero(matrix) == matrix.shape[1] and (matrix.max(axis=0) == 1).all()
+            ):
+                mixed.append((columns, own, Double.of(matrix.T)))
+
+        def coded_rows(gram: Double) -> Double:
+            result = gram[:, source]  # all that treatment contrasts need
+            for columns, own, matrix in mixed:
+                result[:, columns] = matrix @ gram[:, own]
+            return result
+
+        return coded_rows(coded_rows(summary.gram).mT), origin
+
+    def projector(
+        self, dense: list[Numbers], coded: list[Coded], origin: Floats, matrix: Floats
+    ) -> Callable[[slice], Floats]:
+        """Return a function that gives [x - origin, 1] @ matrix for a run of these rows.
+
+        `matrix` has a row for each coefficient and one for the fitted value at the origin.
+        """
+        centre = origin[np.array(self.dense, np.intp) + 1 - self.intercept] * self.intercept
+        slopes, tables = matrix[self.dense], []
+        for column in coded:
+            term = column.cells[0][0]
+            tables.append(self._matrix(term, column.cells) @ matrix[self.coded[term].coefficients])
+
+        def project(run: slice) -> Floats:
+            result = matrix[-1:]
+            if dense:
+                x = np.concatenate([block[0, run].T for block in dense], dtype=np.float64).T
+                result = result + (x - centre) @ slopes
+            for column, table in zip(coded, tables, strict=True):
+                effect = table[column.codes[0, run]]
+                result = result + (
+                    effect if column.values is None else effect * column.values[0, run, None]
+                )
+            return np.broadcast_to(result, (run.stop - run.start, matrix.shape[1]))
+
+        return project

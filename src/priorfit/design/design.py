@@ -1,0 +1,73 @@
+"""A formula together with everything else that fixes how rows become design columns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+from priorfit.data.columns import Kind, Request
+from priorfit.design.expressions import Column, Expression, Transformed
+from priorfit.design.formula import Formula
+from priorfit.design.transforms import State
+from priorfit.errors import DataError
+
+# The names under which arrays passed as `weights=` and `sigma=` join the columns.
+WEIGHTS, SIGMAS = "(weights)", "(sigma)"
+VALUES = "values"  # the name of the response when `mean` is given a sequence
+
+_KINDS = {"number": "numbers", "boolean": "numbers", "date": "dates", "label": "labels"}
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    formula: Formula
+    weights: str | None = None  # a column of precision weights
+    sigmas: str | None = None  # a column of known errors
+    entry: Literal["formula", "arrays", "mean"] = "formula"  # how later rows are passed
+    states: Mapping[str, State] = field(default_factory=dict)  # by the label of each transform
+
+    @property
+    def noise_columns(self) -> list[str]:
+        return [name for name in (self.weights, self.sigmas) if name is not None]
+
+    @cached_property
+    def transforms(self) -> list[Transformed]:
+        """Every transform, inner ones first."""
+        nodes = (node for root in self.roots for node in root.walk())
+        return list(dict.fromkeys(node for node in nodes if isinstance(node, Transformed)))
+
+    @property
+    def roots(self) -> tuple[Expression, ...]:
+        return (*self.formula.variables, *self.formula.offsets, self.formula.response)
+
+    def requests(self, kinds: Mapping[str, Kind], fitting: bool = True) -> list[Request]:
+        """Return the columns to read. `kinds` holds what earlier rows have shown them to be."""
+        requests: list[Request] = []
+        for variable in self.formula.variables:
+            if not isinstance(variable, Column):
+                requests += variable.requests()
+            elif variable.label in kinds:
+                labelled = kinds[variable.label] == "label"
+                requests.append((variable.label, "labels" if labelled else "numbers"))
+            else:
+                requests.append((variable.label, "numbers" if self.entry == "arrays" else "any"))
+        others = list(self.formula.offsets)
+        if fitting:
+            others += [self.formula.response, *map(Column, self.noise_columns)]
+        unique = dict.fromkeys(requests + [r for node in others for r in node.requests()])
+        return [
+            (name, role)
+            for name, role in unique
+            if role != "any" or (name, "numbers") not in unique
+        ]
+
+
+def merged_kinds(first: Mapping[str, Kind], second: Mapping[str, Kind]) -> dict[str, Kind]:
+    """Return the kinds of both sets of rows, which must mean the same by each column."""
+    for name in first.keys() & second.keys():
+        if _KINDS[first[name]] != _KINDS[second[name]]:
+            raise DataError(
+                f"Column {name!r} holds {_KINDS[first[name]]} in some rows and "
+                f"{_KINDS[second[name]]} in others. Give it one type, or use it as C({name})."
+            )
+    return {**second, **first}

@@ -1,0 +1,239 @@
+"""The algebra of terms: y ~ a * b - 1."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from priorfit.data.names import folded, tidy
+from priorfit.design.calls import read_call
+from priorfit.design.expressions import Column, Expression, Factor, Transformed
+from priorfit.design.limits import MOST_COLUMNS, MOST_IN_INTERACTION, check_columns
+from priorfit.design.tokens import Token, tokenize
+from priorfit.errors import FormulaError
+
+Term = tuple[Expression, ...]  # a product; the empty one is the intercept
+_Terms = dict[frozenset[Expression], Term]  # an ordered set in which a:b is b:a
+_INTERCEPT: frozenset[Expression] = frozenset()
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    text: str
+    dot: tuple[str, ...] | None  # the columns that "." stands for, if it is used
+    response: Expression
+    intercept: bool
+    terms: tuple[Term, ...]  # main effects first, as in R
+    offsets: tuple[Expression, ...] = ()
+
+    @cached_property
+    def variables(self) -> tuple[Expression, ...]:
+        return tuple(dict.fromkeys(variable for term in self.terms for variable in term))
+
+    def spelt_out(self) -> str:
+        """Return one spelling for all the ways of writing this formula."""
+        parts = [*map(term_label, self.terms), *(offset.label for offset in self.offsets)]
+        return f"{self.response.label} ~ {' + '.join([str(int(self.intercept)), *parts])}"
+
+
+def term_label(term: Term) -> str:
+    return ":".join(variable.label for variable in term)
+
+
+def plain_formula(response: str, columns: Iterable[str], intercept: bool) -> Formula:
+    """Return the formula of a regression on these columns as they are."""
+    dot = tuple(columns)
+    check_columns(len(dot), "The model")
+    text = f"{response} ~ {'0 + ' * (not intercept)}{'.' if dot else '1'}"
+    return Formula(text, dot, Column(response), intercept, tuple((Column(name),) for name in dot))
+
+
+@lru_cache(maxsize=64)
+def parse(text: str, dot: tuple[str, ...] | None = None) -> Formula:
+    """Parse a formula. Until `dot` is given, a "." stands for nothing and sets dot=()."""
+    return _Parser(text, dot).formula()
+
+
+def columns_for_dot(
+    formula: Formula, names: Iterable[str], reserved: Iterable[str]
+) -> tuple[str, ...]:
+    """Return the named columns that have no other part to play."""
+    used = [n for node in (formula.response, *formula.offsets) for n, _ in node.requests()]
+    names = list(filter(None, map(tidy, names)))
+    taken = {name if name in names else folded(name) for name in (*used, *reserved)}
+    loose = taken.difference(names)
+    return tuple(name for name in names if name not in taken and folded(name) not in loose)
+
+
+class _Parser:
+    """Recursive descent. From loosest to tightest: + and -, * and /, :, **."""
+
+    def __init__(self, text: str, dot: tuple[str, ...] | None) -> None:
+        self.text, self.dot, self.tokens, self.at = text, dot, tokenize(text), 0
+        self.has_dot, self.offsets, self.work = False, dict[Expression, None](), 0
+
+    def formula(self) -> Formula:
+        first = self.tokens[0]
+        if not any(token.text == "~" for token in self.tokens) or first.text == "~":
+            first.refuse("A formula needs a response, a ~ and predictors, as in 'y ~ x + z'.")
+        left = list(self.atom().values())
+        if not self.accept("~") or len(left) != 1 or len(left[0]) != 1 or self.has_dot:
+            first.refuse(
+                "The response must be one column or one function, such as log(y) or I(y / n). "
+                "Put a name with spaces or signs in `backticks`."
+            )
+        ((response,),) = left
+        if isinstance(response, Factor) or (
+            isinstance(response, Transformed) and response.transform.fields()
+        ):
+            first.refuse("The response must be one column of numbers.")
+        terms = self.sum({_INTERCEPT: ()}, outermost=True)
+        if self.tokens[self.at].kind != "end":
+            self.unexpected()
+        if frozenset({response}) in terms:
+            first.refuse(f"{response.label} is on both sides of the ~. Remove it from the right.")
+        if not terms and not (self.has_dot and self.dot is None):
+            first.refuse("The formula has no terms. For just a mean, write 'y ~ 1'.")
+        ordered = tuple(sorted(filter(None, terms.values()), key=len))
+        dot = (self.dot or ()) if self.has_dot else None
+        return Formula(self.text, dot, response, _INTERCEPT in terms, ordered, (*self.offsets,))
+
+    def accept(self, *signs: str) -> Token | None:
+        token = self.tokens[self.at]
+        if token.text not in signs:
+            return None
+        self.at += 1
+        return token
+
+    def sum(self, terms: _Terms, outermost: bool = False) -> _Terms:
+        sign = self.accept("+", "-")
+        while True:
+            adding, token = not sign or sign.text == "+", self.tokens[self.at]
+            if token.text == "offset" and self.tokens[self.at + 1].text == "(":
+                if not (adding and outermost):
+                    token.refuse("Add an offset as a term of its own: + offset(z) or + offset(-z).")
+                self.offsets[self.call()] = None
+            else:
+                more, adding = (
+                    ({_INTERCEPT: ()}, not adding) if self.accept("0") else (self.product(), adding)
+                )
+                for key, term in more.items():
+                    if adding:
+                        terms.setdefault(key, term)
+                    elif terms.pop(key, None) is None and key and self.dot:
+                        token.refuse(
+                            f"There is no term {term_label(term)!r} to remove. Check its spelling."
+                        )
+                check_columns(len(terms) - 1, "The formula")
+            if not (sign := self.accept("+", "-")):
+                return terms
+
+    def product(self) -> _Terms:
+        terms = self.interaction()
+        while sign := self.accept("*", "/"):
+            right = self.interaction()
+            whole = tuple(dict.fromkeys(variable for term in terms.values() for variable in term))
+            if sign.text == "/":  # a / b is b within a
+                terms = _union(terms, self.crossed({frozenset(whole): whole}, right, sign))
+            else:
+                terms = _union(terms, right, self.crossed(terms, right, sign))
+        return terms
+
+    def interaction(self) -> _Terms:
+        terms = self.power()
+        while sign := self.accept(":"):
+            terms = self.crossed(terms, self.power(), sign)
+        return terms
+
+    def power(self) -> _Terms:
+        terms = base = self.atom()
+        if sign := self.accept("**", "^"):
+            exponent = self.tokens[self.at].text
+            whole = exponent.isdecimal() and len(exponent) < 4 and int(exponent) > 0
+            if (len(base) < 2 and not (self.has_dot and self.dot is None)) or not whole:
+                name = term_label(next(iter(base.values()), ())) or "x"
+                sign.refuse(
+                    f"Here {sign.text} crosses terms, as in (a + b + c)**2, and adds no power of a "
+                    f"column. For a power, write I({name}**{exponent if whole else 2})."
+                )
+            self.at += 1
+            for _ in range(min(int(exponent), len(base)) - 1):
+                terms = _union(terms, self.crossed(terms, base, sign, squares=True))
+        return terms
+
+    def crossed(self, left: _Terms, right: _Terms, sign: Token, squares: bool = False) -> _Terms:
+        self.work += len(left) * len(right)
+        if self.work > 40 * MOST_COLUMNS:
+            check_columns(self.work, "The formula")
+        if not squares and len(left) == 1 and left.keys() == right.keys():
+            name = term_label(next(iter(left.values())))
+            sign.refuse(
+                f"Crossing {name} with itself adds nothing. For a square, write I({name}**2)."
+            )
+        terms: _Terms = {}
+        for a in left.values():
+            for b in right.values():
+                term = tuple(dict.fromkeys(a + b))
+                if len(term) > MOST_IN_INTERACTION:
+                    sign.refuse(
+                        f"The limit is {MOST_IN_INTERACTION} variables in one term. Use fewer."
+                    )
+                terms.setdefault(frozenset(term), term)
+            check_columns(len(terms), "The formula")
+        return terms
+
+    def atom(self) -> _Terms:
+        token = self.tokens[self.at]
+        if self.accept("("):
+            terms = self.sum({})
+            if not self.accept(")"):
+                self.unexpected()
+            return terms
+        if self.accept("1"):
+            return {_INTERCEPT: ()}
+        if self.accept("."):
+            self.has_dot = True
+            return _singles(map(Column, self.dot or ()))
+        if token.kind == "name" and self.tokens[self.at + 1].text == "(":
+            if token.text == "offset":
+                token.refuse("Add an offset as a term of its own: + offset(z).")
+            return _singles([self.call()])
+        if token.kind not in ("name", "quoted"):
+            self.unexpected()
+        self.at += 1
+        return _singles([Column(token.column)])
+
+    def call(self) -> Expression:
+        start, depth = self.at, 0
+        for end in range(start, len(self.tokens)):
+            text = self.tokens[end].text
+            depth += (text == "(") - (text == ")")
+            if not depth and end > start:
+                self.at = end + 1
+                return read_call(self.tokens[start : self.at])
+        self.tokens[start].refuse("This bracket is never closed. Add the closing one.")
+
+    def unexpected(self) -> None:
+        token = self.tokens[self.at]
+        if token.kind == "end":
+            token.refuse("The formula ends too early. Add the missing term or bracket.")
+        if token.text == "|":
+            token.refuse("Group effects such as (1 | g) are not supported. Use g as a factor.")
+        token.refuse(
+            f"Did not expect {token.text!r}. Join terms with + or *, put arithmetic inside I(), "
+            "and put a name with spaces or signs in `backticks`."
+        )
+
+
+def _singles(variables: Iterable[Expression]) -> _Terms:
+    terms: _Terms = {frozenset({variable}): (variable,) for variable in variables}
+    if frozenset({Column("Intercept")}) in terms:
+        raise FormulaError("A column cannot be called Intercept. Rename it, or write I(Intercept).")
+    return terms
+
+
+def _union(*sets: _Terms) -> _Terms:
+    terms: _Terms = {}
+    for each in sets:
+        for key, term in each.items():
+            terms.setdefault(key, term)
+    return terms

@@ -1,0 +1,123 @@
+"""The maximum likelihood estimate, from cross-products."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from priorfit.numerics import Flags, Floats, Ints
+from priorfit.numerics.cholesky import LOOSE_CONDITION, STRICT_CONDITION, inverse_root
+from priorfit.numerics.double import Double
+from priorfit.numerics.elimination import eliminate, rounding_noise
+from priorfit.summary.summary import sheared, translated
+
+_SMALL = 2_000  # cross-products that are cheap to solve precisely
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class LeastSquares:
+    """The likelihood of g groups: b = coef + directions u, with rss + |u|^2 as the squared error.
+
+    The direction of an aliased column is instead one along which the fit does not change at all.
+    """
+
+    count: Ints  # (g,)
+    coef: Floats  # (g, p + 1); 0 for aliased columns
+    directions: Floats  # (g, p + 1, p)
+    aliased: Flags  # (g, p)
+    slack: Floats  # (g, p) the norm of rounding noise that an aliased column may have had
+    rss: Floats  # (g,) exactly 0 where the residuals are rounding noise
+    centred_ss: Floats  # (g,) of y about its mean; exactly 0 where that is rounding noise
+    total_ss: Floats  # (g,) of y about 0
+    spans_constant: Flags  # (g,)
+
+    def __getitem__(self, groups: Any) -> "LeastSquares":
+        return LeastSquares(*(getattr(self, field.name)[groups] for field in fields(self)))
+
+    @property
+    def df(self) -> Ints:
+        return self.count - np.count_nonzero(~self.aliased, axis=1)
+
+    @property
+    def inverse_root(self) -> Floats:
+        """W such that sigma^2 W W' is the covariance of the estimates."""
+        return self.directions * ~self.aliased[:, None] if self.aliased.any() else self.directions
+
+    def unit_se(self) -> Floats:
+        """Return (g, p): the standard errors if sigma were 1, and NaN for aliased columns."""
+        root = self.inverse_root[:, :-1]
+        return np.where(self.aliased, np.nan, np.sqrt(np.einsum("gij,gij->gi", root, root)))
+
+
+def least_squares(gram: Double, origin: Floats, count: Ints, intercept: bool) -> LeastSquares:
+    """Solve from the cross-products of [1, x - origin, y - origin].
+
+    The constant is the first coefficient if `intercept`, and otherwise no part of the model.
+    """
+    weight, sums, squares = gram.high[:, :1, 0], gram.high[:, 0], np.einsum("gii->gi", gram.high)
+    sizes = np.sqrt(np.maximum(squares + origin * (2 * sums + origin * weight), 0.0))
+    centred_ss = (gram[:, -1, -1] - gram[:, 0, -1] * gram[:, 0, -1] / gram[:, 0, 0]).high
+    centred_ss[centred_ss <= (rounding_noise(np.ones(1), sizes[:, -1:]) / 8) ** 2] = 0.0
+    spans_constant = np.ones(len(count), dtype=bool)
+    if not intercept:
+        gram = translated(gram, Double.of(origin))
+        order = np.append(np.arange(1, gram.shape[1] - 1), 0)
+        *_, aliased = _residuals(gram[:, order[:, None], order], sizes[:, order], None)
+        spans_constant, gram, sizes = aliased[:, -1], gram[:, 1:, 1:], sizes[:, 1:]
+    combinations, squares, aliased = _residuals(gram, sizes, origin if intercept else None)
+    slack = np.zeros(aliased.shape)
+    directions = combinations[:, :, :-1] / np.sqrt(np.where(aliased, 1.0, squares))[:, None, :-1]
+    if aliased.any():
+        # An exact relation among columns gets entries of pure noise for the columns outside it.
+        own = rounding_noise(np.ones(1), sizes[..., None])
+        others = rounding_noise(combinations[:, :-1].mT, sizes[:, None, :-1])
+        slack = np.hypot(own, others) * aliased
+        reach = np.linalg.norm(directions * ~aliased[:, None, :-1], axis=2)
+        noise = np.abs(combinations) < reach[:, :, None] * slack[:, None, :] / 8
+        noise &= ~np.eye(noise.shape[1], dtype=bool)
+        combinations[noise] = directions[noise[..., :-1]] = 0.0
+    return LeastSquares(
+        count=count,
+        coef=0.0 - combinations[:, :, -1],
+        directions=directions,
+        aliased=aliased[:, :-1],
+        slack=slack[:, :-1],
+        rss=squares[:, -1],
+        centred_ss=centred_ss,
+        total_ss=sizes[:, -1] ** 2,
+        spans_constant=spans_constant,
+    )
+
+
+def _residuals(gram: Double, sizes: Floats, origin: Floats | None) -> tuple[Floats, Floats, Flags]:
+    """Regress each column on those before it: in float64 where that is safe, else precisely.
+
+    Returns what `eliminate` does, but with one combination per column of the matrix, over the
+    p coefficients and the fitted value at the origin.
+    """
+    limit = STRICT_CONDITION if gram.high.size <= _SMALL else LOOSE_CONDITION
+    root, inflation = inverse_root(gram.high)
+    with np.errstate(all="ignore"):
+        if limit == LOOSE_CONDITION and len(root) == 1 and limit < inflation[0] < np.inf:
+            # Often only y is nearly explained. Taking the rough fit out of it cures that.
+            rough = root[:, :-1, -1] / root[:, -1:, -1]
+            root, inflation = inverse_root(sheared(gram, rough).high)
+            root[:, :-1, -1] += rough * root[:, -1:, -1]
+        diagonal = np.einsum("gii->gi", root)
+        combinations, squares = root / diagonal[:, None, :], diagonal**-2.0
+        poor = ~((inflation <= limit) & (rounding_noise(root.mT, sizes[:, None]).max(axis=1) < 0.1))
+        at_zero = combinations[:, 0]
+        if origin is not None:
+            at_zero = at_zero - np.einsum("gi,gij->gj", origin, combinations)
+    aliased = np.zeros(squares.shape, dtype=bool)
+    if poor.any():
+        precise, squares[poor], aliased[poor] = eliminate(gram[poor], sizes[poor])
+        combinations[poor] = precise.high.mT
+        if origin is not None:
+            at_zero[poor] = (precise[..., 0] - (precise.mT * origin[poor, :, None]).sum_rows()).high
+    if origin is None:
+        combinations[:, -1] = 0.0
+    else:
+        combinations[:, -1] = combinations[:, 0] - origin[:, -1:] * combinations[:, -1]
+        combinations[:, 0] = at_zero
+    return combinations, squares, aliased

@@ -1,0 +1,33 @@
+"""Quantiles of mixtures of normal distributions."""
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from priorfit.numerics import Floats
+from priorfit.numerics.roots import rising_root
+
+
+def mixture_quantile(weights: Floats, means: Floats, sds: Floats, level: float) -> Floats:
+    """Return (g, r) quantiles, for weights (g, K) and means and sds (g, r, K)."""
+    if level > 0.5:  # the lower tail is where the normal distribution function is accurate
+        return -mixture_quantile(weights, -means, sds, 1 - level)
+    z = ndtri(level)
+    if weights.shape[1] == 1:
+        return (means + z * sds)[..., 0]
+
+    def average(values: Floats) -> Floats:
+        return np.einsum("grk,gk->gr", values, weights)
+
+    each = means + z * sds
+    with np.errstate(divide="ignore", invalid="ignore"):
+        precision = 1 / sds
+
+        def excess(x: Floats) -> tuple[Floats, Floats]:
+            standard = (x[..., None] - means) * precision
+            density = np.exp(-0.5 * standard * standard) * precision
+            # On the probit scale a near-normal mixture is near-linear, so Newton needs few steps.
+            probit = ndtri(average(ndtr(standard)))
+            return probit - z, average(density) * np.exp(probit**2 / 2)
+
+        tolerance = 1e-5 / average(precision)
+        return rising_root(excess, average(each), each.min(axis=2), each.max(axis=2), tolerance)

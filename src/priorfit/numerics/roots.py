@@ -1,0 +1,34 @@
+"""Many scalar equations solved at once."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from priorfit.numerics import EPSILON, Floats
+
+
+def rising_root(
+    function: Callable[[Floats], tuple[Floats, Floats]],
+    start: Floats,
+    low: Floats,
+    high: Floats,
+    tolerance: Floats | float,
+) -> Floats:
+    """Return where `function` crosses zero upwards between `low` and `high`, elementwise.
+
+    `function` returns its value and its slope. Newton steps stop once they are below `tolerance`,
+    so the error is about its square. Bisection replaces steps that leave the bracket or stall.
+    """
+    x, previous = start, np.full(start.shape, np.inf)
+    for _ in range(200):
+        value, slope = function(x)
+        low, high = np.where(value < 0, x, low), np.where(value > 0, x, high)
+        with np.errstate(all="ignore"):
+            step = np.where(value == 0, 0.0, -value / slope)
+        done = np.abs(step) <= tolerance + 4 * EPSILON * np.abs(x)
+        useful = (low < x + step) & (x + step < high) & (np.abs(step) < previous / 2)
+        step = np.where(done | useful, step, (low + high) / 2 - x)
+        x, previous = x + step, np.abs(step)
+        if np.all(done | ~(high - low > 4 * EPSILON * np.abs(x))):
+            break
+    return x

@@ -1,0 +1,1 @@
+"""Prior distributions, and how they are matched to coefficients."""

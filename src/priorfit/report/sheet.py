@@ -1,0 +1,115 @@
+"""A titled table with notes, as plain text for an 80-column terminal and as HTML."""
+
+import html
+import math
+import textwrap
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+WIDTH = 80
+ABSENT = "-"
+
+
+@dataclass(frozen=True, slots=True)
+class Sheet:
+    """The first column holds labels, and is aligned left."""
+
+    title: Sequence[str]
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    notes: Sequence[str]
+
+    def widths(self) -> list[int]:
+        return [max(map(_width, column)) for column in zip(self.header, *self.rows, strict=True)]
+
+    def room_for_labels(self) -> int:
+        return WIDTH - sum(width + 2 for width in self.widths()[1:])
+
+    def text(self) -> str:
+        title = [line for text in self.title for line in _wrapped(text)]
+        notes = [line for text in self.notes for line in _wrapped(text)]
+        return "\n\n".join("\n".join(part) for part in (title, self._body(), notes) if part)
+
+    def _body(self) -> list[str]:
+        if self.room_for_labels() < 0:  # very long numbers: the columns go in two tables
+            half = (len(self.header) + 1) // 2
+            left, right = (
+                Sheet(
+                    (),
+                    [self.header[0], *self.header[run]],
+                    [[r[0], *r[run]] for r in self.rows],
+                    (),
+                )
+                for run in (slice(1, half), slice(half, None))
+            )
+            return [*left._body(), "", *right._body()]
+        widths = self.widths()
+        widths[0] = min(widths[0], self.room_for_labels())
+        rule = "-" * (sum(widths) + 2 * len(widths) - 2)
+        body = [line for row in self.rows for line in _lines(row, widths)]
+        return [*_lines(self.header, widths), rule, *body]
+
+    def html(self) -> str:
+        def row(cells: Sequence[str], tag: str) -> str:
+            sides = ["left"] + ["right;white-space:nowrap"] * (len(cells) - 1)
+            tagged = (
+                f'<{tag} style="text-align:{side}">{html.escape(cell)}</{tag}>'
+                for cell, side in zip(cells, sides, strict=True)
+            )
+            return f"<tr>{''.join(tagged)}</tr>"
+
+        first, *rest = map(html.escape, self.title)
+        # The classes stop a notebook from reading $ in a label as mathematics.
+        return (
+            '<div class="tex2jax_ignore mathjax_ignore">'
+            f"<p>{'<br>'.join([f'<b>{first}</b>', *rest])}</p>"
+            f"<table><thead>{row(self.header, 'th')}</thead>"
+            f"<tbody>{''.join(row(cells, 'td') for cells in self.rows)}</tbody></table>"
+            f"<p>{'<br>'.join(map(html.escape, self.notes))}</p></div>"
+        )
+
+
+def number(value: float, digits: int = 5, error: float = math.nan) -> str:
+    """Write a number with these significant digits, or with more if its error is smaller still."""
+    if not math.isfinite(value):
+        return ABSENT
+    if not value:
+        return "0"
+    if error > 0:
+        digits = min(max(digits, math.floor(math.log10(abs(value)) - math.log10(error)) + 2), 15)
+    if 10**digits <= abs(value) + 0.5 < 1e7:
+        return f"{value:.0f}"
+    return f"{value:#.{digits}g}".removesuffix(".").replace(".e", "e")
+
+
+def probability(value: float) -> str:
+    return ABSENT if math.isnan(value) else "<0.001" if value < 0.001 else f"{value:.3f}"
+
+
+def printable(text: str) -> str:
+    """Write control characters as escapes, so that a label cannot steer the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def _width(text: str) -> int:
+    text = printable(text)
+    if text.isascii():
+        return len(text)
+    wide = sum(unicodedata.east_asian_width(c) in "WF" for c in text)
+    return len(text) + wide - sum(bool(unicodedata.combining(c)) for c in text)
+
+
+def _wrapped(text: str) -> list[str]:
+    return textwrap.wrap(printable(text), WIDTH, subsequent_indent="  ", break_on_hyphens=False)
+
+
+def _lines(row: Sequence[str], widths: Sequence[int]) -> list[str]:
+    """Lay out a row. A label too long for its column gets a line of its own, and is never cut."""
+    label, *cells = row
+    values = "".join(" " * (w + 2 - _width(c)) + c for c, w in zip(cells, widths[1:], strict=True))
+    if _width(label) > widths[0]:
+        return [*_wrapped(label), (" " * widths[0] + values).rstrip()]
+    return [(printable(label) + " " * (widths[0] - _width(label)) + values).rstrip()]

@@ -1,0 +1,1 @@
+"""Fits and their parts. They are immutable, hold no rows, and compute costly parts on first use."""

@@ -1,0 +1,260 @@
+"""One fit per group."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from priorfit.design.design import Design
+from priorfit.errors import DataError, PriorfitError, plural
+from priorfit.estimate.comparison import compare
+from priorfit.estimate.posterior import Regime, regimes
+from priorfit.numerics import Ints
+from priorfit.numerics.threads import in_threads
+from priorfit.priors.distributions import Prior
+from priorfit.priors.matching import check_names, prior_key
+from priorfit.report.coefficients import coefficient_sheet
+from priorfit.report.sheet import Sheet
+from priorfit.results.fit import Fit
+from priorfit.results.group_keys import key_frame
+from priorfit.results.model import Model
+from priorfit.results.notes import data_notes
+from priorfit.results.presentation import LEGEND, json_ready
+from priorfit.scan.grouping import NO_ROWS
+from priorfit.scan.tally import Account, Tally
+from priorfit.summary.summary import Summary
+
+NUMBERS = ("mle", "se", "map", "lower", "upper", "share", "conflict")
+COLUMNS = ("term", "n", "prior", *NUMBERS, "note")
+_MARKS = ("", "two peaks", "perfect fit", "collinear", "too few rows")
+_SHOWN_ROWS = 60
+_BATCH_PRODUCTS = 500_000
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Batch:
+    """Groups that have the same coefficients, or one reason for having none."""
+
+    groups: Ints
+    design: Design
+    summary: Summary | str
+
+
+def batches_of(design: Design, summary: Summary) -> list[Batch]:
+    """Split groups by the levels that they have, since those decide their coefficients."""
+    present = np.column_stack([summary.count > 0, summary.cell_counts > 0])
+    order = np.lexsort(present.T)
+    batches = []
+    for alike in np.split(order, np.flatnonzero(np.diff(present[order], axis=0).any(axis=1)) + 1):
+        step = max(_BATCH_PRODUCTS // summary.gram.shape[1] ** 2, 1)
+        for groups in (alike[i : i + step] for i in range(0, len(alike), step)):
+            own = summary if len(groups) == len(order) else summary[groups]
+            batches.append(Batch(groups, design, own if present[groups[0], 0] else NO_ROWS))
+    return batches
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GroupFits(Mapping[Any, Fit]):
+    """The result of `fit_by`: a mapping from each group's key to its `Fit`, and one table."""
+
+    _by: tuple[str, ...]
+    _labels: pd.Index
+    _batches: Sequence[Batch]
+    _account: Account
+    _priors: Mapping[str, Prior]
+    _sigma: float | None
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    @cached_property
+    def _keys(self) -> pd.DataFrame:
+        return key_frame(self._labels, self._by, self._account.declared)
+
+    @cached_property
+    def _models(self) -> list[Model | str]:
+        def model(batch: Batch) -> Model | str:
+            if isinstance(batch.summary, str):
+                return batch.summary
+            try:
+                return Model(batch.design, batch.summary, self._account, self._priors, self._sigma)
+            except PriorfitError as error:  # such as a reference level that these groups lack
+                return str(error)
+
+        return list(map(model, self._batches))
+
+    def _checked(self) -> "GroupFits":
+        """Check the model as a whole. A prior may name a level that only some groups have."""
+        models = [model for model in self._models if isinstance(model, Model)]
+        if not models:
+            raise DataError(f"No group could be fitted. {self._models[0]}")
+        check_names(self._priors, [n for model in models for n in model.coding.prior_names()])
+        for model in models:
+            model.check_data()
+        return self
+
+    def __len__(self) -> int:
+        return len(self._labels)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._index)
+
+    @cached_property
+    def _index(self) -> pd.Index:
+        return self._keys.set_index(list(self._by)).index
+
+    @cached_property
+    def _places(self) -> Ints:
+        """For each group, its batch and its position there."""
+        places = np.empty((len(self), 2), np.intp)
+        for i, batch in enumerate(self._batches):
+            places[batch.groups, 0], places[batch.groups, 1] = i, np.arange(len(batch.groups))
+        return places
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._index
+
+    def __getitem__(self, key: Any) -> Fit:
+        found = self._index.get_loc(key)
+        if not isinstance(found, int | np.integer):
+            raise KeyError(key)
+        which, position = self._places[self._keys.index[found]]
+        model = self._models[which]
+        if isinstance(model, str):
+            raise DataError(f"The group {key!r} has no fit: {model}")
+        own = set(map(prior_key, ("*", *model.coding.prior_names())))
+        priors = {name: prior for name, prior in self._priors.items() if prior_key(name) in own}
+        account = replace(
+            self._account, missing={}, dropped={}
+        )  # those are counted over all groups
+        return Fit(model.design, Tally(model.summary[[position]], account), priors, self._sigma)
+
+    @property
+    def n(self) -> int:
+        """The number of rows used, over all groups."""
+        return sum(int(m.summary.count.sum()) for m in self._models if isinstance(m, Model))
+
+    @property
+    def notes(self) -> list[str]:
+        return list(data_notes(self._batches[0].design, self._account))
+
+    def table(self, level: float = 0.95) -> pd.DataFrame:
+        """Return one row per group and coefficient. `note` marks groups that have a problem."""
+        rank = np.empty(len(self), np.intp)
+        rank[self._keys.index] = np.arange(len(self))
+        widths = np.empty(len(self), np.intp)
+        for batch, model in zip(self._batches, self._models, strict=True):
+            widths[rank[batch.groups]] = 1 if isinstance(model, str) else len(model.priors)
+        starts, size = np.cumsum(widths) - widths, widths.sum()
+        numbers = {name: np.full(size, np.nan) for name in NUMBERS}
+        counts, texts = (
+            np.zeros(size, np.int64),
+            {name: _Texts(size) for name in ("term", "prior", "note")},
+        )
+        solved = in_threads(lambda model: _solved(model, level), self._models)
+        for batch, model, found in zip(self._batches, self._models, solved, strict=True):
+            first = starts[rank[batch.groups], None]
+            if isinstance(model, str):
+                texts["note"].put(first, [model])
+                continue
+            rows = first + np.arange(len(model.priors))
+            for name, column in numbers.items():
+                column[rows] = found[name]
+            counts[rows] = model.summary.count[:, None]
+            texts["term"].put(rows, model.coding.names)
+            texts["prior"].put(rows, list(map(str, model.priors)))
+            texts["note"].put(rows, _MARKS, found["mark"])
+        own = {name: text.column() for name, text in texts.items()} | numbers | {"n": counts}
+        keys = {name: self._keys[name].array.repeat(widths) for name in self._by}
+        return pd.DataFrame(
+            keys | {_free(name, self._by): own[name] for name in COLUMNS}, copy=False
+        )
+
+    def _sheet(self, level: float) -> Sheet:
+        table = self.table(level)
+        keys, table = (
+            table[list(self._by)],
+            table.iloc[:, len(self._by) :].set_axis(COLUMNS, axis=1),
+        )
+        marked = keys.assign(**{_free("note", self._by): table["note"]})[
+            table["note"] != ""
+        ].drop_duplicates()
+        notes = [LEGEND] * bool((~table["prior"].isin(["flat", ""])).any()) + self.notes
+        for note, rows in marked.groupby(marked.columns[-1]):
+            names = "; ".join(_spelt(rows.iloc[:5, :-1]))
+            notes.append(
+                f"{plural(len(rows), 'group')} marked {note!r}: {names}{'; ...' * (len(rows) > 5)}"
+            )
+        if len(table) > _SHOWN_ROWS:
+            notes.append(
+                f"Showing {_SHOWN_ROWS} of {len(table):,} rows. table(), --json and --out give all."
+            )
+        shown = table[:_SHOWN_ROWS].replace({"prior": {"": "flat"}})
+        labels = [
+            f"{key}: {term}"
+            for key, term in zip(_spelt(keys[:_SHOWN_ROWS]), shown["term"], strict=True)
+        ]
+        title = [
+            f"{self._batches[0].design.formula.text}, by {', '.join(self._by)}",
+            f"{plural(self.n, 'row')} in {plural(len(self), 'group')}",
+        ]
+        return coefficient_sheet(title, shown.set_axis(labels), notes, level, bool(self._sigma))
+
+    def to_text(self, level: float = 0.95) -> str:
+        """Return what `print` shows, with intervals at this level."""
+        return self._sheet(level).text()
+
+    def to_dict(self, level: float = 0.95) -> dict[str, Any]:
+        """Return the table and the notes as plain data that `json.dumps` accepts."""
+        return {
+            "formula": self._batches[0].design.formula.text,
+            "by": list(self._by),
+            "n": self.n,
+            "level": level,
+            "table": json_ready(self.table(level).to_dict("records")),
+            "dropped": dict(self._account.dropped),
+            "missing": dict(self._account.missing),
+            "notes": self.notes,
+        }
+
+    def __repr__(self) -> str:
+        return self.to_text()
+
+    def _repr_html_(self) -> str:
+        return self._sheet(0.95).html()
+
+
+def _solved(model: Model | str, level: float) -> dict[str, Any]:
+    if isinstance(model, str):
+        return {}
+    fit = model.fit
+    found = compare(fit, model.beliefs, level)
+    perfect = regimes(fit, model.beliefs.sigma) == Regime.PERFECT
+    few = fit.count < fit.aliased.shape[1] if model.beliefs.sigma else fit.df <= 0
+    problems = [found["peaks"][:, 0] > 1, perfect, fit.aliased.any(axis=1), few]
+    return found | {"mark": np.select(problems[::-1], range(len(problems), 0, -1))[:, None]}
+
+
+class _Texts:
+    """A long column of few distinct texts, built from codes."""
+
+    def __init__(self, size: int) -> None:
+        self.codes, self.texts = np.zeros(size, np.intp), [""]
+
+    def put(self, rows: Ints, texts: Sequence[str], which: Ints | None = None) -> None:
+        self.codes[rows] = len(self.texts) + (np.arange(len(texts)) if which is None else which)
+        self.texts += texts
+
+    def column(self) -> Any:
+        return pd.Index(self.texts).array.take(self.codes)
+
+
+def _free(name: str, by: Sequence[str]) -> str:
+    """Return the name of a result column, with an underscore if a key has that name."""
+    return _free(name + "_", by) if name in by else name
+
+
+def _spelt(keys: pd.DataFrame) -> list[str]:
+    return [", ".join(row) for row in keys.astype(str).itertuples(index=False)]

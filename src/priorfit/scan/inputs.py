@@ -1,0 +1,109 @@
+"""Rows passed as arrays, turned into the columns that a design expects."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from priorfit.data.columns import Piece
+from priorfit.data.frames import Frame, is_frame, raw_column
+from priorfit.data.source import Source
+from priorfit.data.sources import is_path, open_source
+from priorfit.design.design import SIGMAS, VALUES, WEIGHTS, Design
+from priorfit.errors import DataError
+
+
+def as_matrix(X: Any) -> np.ndarray:
+    """Return X with two axes. A flat sequence is one column."""
+    try:
+        matrix = np.asanyarray(X) if np.ma.isMaskedArray(X) else np.asarray(X)
+    except ValueError:
+        raise DataError("The rows of X differ in length. Give every row every column.") from None
+    if matrix.ndim not in (1, 2):
+        raise DataError(
+            f"X must be a dense matrix of rows by columns, not a {type(X).__name__} "
+            f"of shape {getattr(X, 'shape', matrix.shape)}."
+        )
+    return matrix[:, None] if matrix.ndim == 1 else matrix
+
+
+def named_frame(X: Any) -> Frame | None:
+    """Return X as a frame if its columns have names, and not just numbers."""
+    frame = Frame(X) if is_frame(X) else None
+    return frame if frame and any(isinstance(key, str) for key in frame.keys) else None
+
+
+def predictor_columns(design: Design, X: Any) -> Mapping[str, Any]:
+    """Return the columns of X by name: a frame's by their names, a matrix's by position."""
+    names = design.formula.dot or ()
+    if frame := named_frame(X):
+        return frame.columns(names)
+    matrix = as_matrix(X)
+    if matrix.shape[1] != len(names):
+        raise DataError(
+            f"X has {matrix.shape[1]} columns, and the model has {len(names)}. "
+            f"Give a matrix of shape (rows, {len(names)})."
+        )
+    return dict(zip(names, matrix.T, strict=True))
+
+
+def source_for(
+    design: Design, data: Any, y: Any = None, weights: Any = None, sigma: Any = None
+) -> Source:
+    """Return the rows to fit, given as the design's first rows were given."""
+    arrays = {WEIGHTS: weights, SIGMAS: sigma}
+    for name, values in arrays.items():
+        if (values is not None) != (name in design.noise_columns):
+            had = "" if values is None else " no"
+            raise DataError(
+                f"The fit was made with{had} {name.strip('()')} as an array. "
+                "Pass the new rows in the same way."
+            )
+    extra = {name: values for name, values in arrays.items() if values is not None}
+    response = design.formula.response.label
+    if y is not None:
+        if design.entry != "arrays":
+            raise DataError("Only a fit from fit_arrays takes X and y. Pass one frame or path.")
+        flat = np.asarray(y)[:, 0] if getattr(y, "shape", ())[1:] == (1,) else y
+        data = {**predictor_columns(design, data), response: flat}
+    elif (
+        design.entry == "mean"
+        and response == VALUES
+        and not (is_frame(data) or is_path(data) or isinstance(data, Source))
+    ):
+        data = {response: data}
+    elif design.entry == "arrays" and isinstance(data, np.ndarray):
+        raise DataError("The response is missing. Pass both arrays, as in update(X, y).")
+    return with_arrays(open_source(data), extra)
+
+
+def with_arrays(source: Source, arrays: Mapping[str, Any]) -> Source:
+    return _WithArrays(source, arrays) if arrays else source
+
+
+class _WithArrays(Source):
+    """A source with more columns beside it, matched to its rows by position."""
+
+    def __init__(self, source: Source, arrays: Mapping[str, Any]) -> None:
+        self.source, self.repeatable = source, source.repeatable
+        self.arrays = {
+            name: raw_column(name.strip("()"), values) for name, values in arrays.items()
+        }
+
+    def names(self, expected: Sequence[str]) -> list[str]:
+        return self.source.names([name for name in expected if name not in self.arrays])
+
+    def pieces(self, wanted: Sequence[str]) -> Iterator[Piece]:
+        start = 0
+        for piece in self.source.pieces([name for name in wanted if name not in self.arrays]):
+            run = slice(start, start := start + len(piece.place.rows))
+            if all(len(values) >= start for values in self.arrays.values()):
+                beside = {name: values[run] for name, values in self.arrays.items()}
+                yield replace(piece, columns={**piece.columns, **beside})
+        for name, values in self.arrays.items():
+            if len(values) != start:
+                raise DataError(
+                    f"{name.strip('()')} has {len(values):,} values for {start:,} rows. "
+                    "Give one per row."
+                )

@@ -1,0 +1,122 @@
+"""From a source to a tally."""
+
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from priorfit.data.columns import Chunk, Numbers
+from priorfit.data.frames import row_ranges
+from priorfit.data.source import Source
+from priorfit.design.cleaning import precisions, usable
+from priorfit.design.design import Design
+from priorfit.design.encoding import Encoder
+from priorfit.design.expressions import Applied, HasLabel, Transformed
+from priorfit.design.factors import lookalikes, natural_order
+from priorfit.design.limits import FEWEST_IDENTIFIERS
+from priorfit.design.structure import shapes
+from priorfit.errors import DataError
+from priorfit.numerics import Flags
+from priorfit.numerics.folding import fold
+from priorfit.numerics.threads import in_threads
+from priorfit.scan.tally import Account, Tally
+from priorfit.summary.rows import Rows
+from priorfit.summary.summarise import WIDEST_COMPILED, NotFiniteError, summarise
+from priorfit.summary.summary import Summary
+
+
+def tally_source(design: Design, source: Source, earlier: Account) -> Tally:
+    """Summarise a source, reading its columns as the kinds in `earlier`."""
+    work = partial(_tally_chunk, design, earlier)
+    return source.reduce(design.requests(earlier.kinds), work, Tally.merge)
+
+
+def summarise_arrays(X: Numbers, y: Numbers) -> Summary:
+    """Summarise a matrix and a response that need no cleaning, or raise NotFiniteError."""
+    rows = Rows([X[None], y[None, :, None]], [], None)
+    _, n, d = rows.shape
+    # Nothing is copied, so each thread takes one long run. Wide products have BLAS's threads.
+    runs = row_ranges(n, d, n * d) if d <= WIDEST_COMPILED else [range(n)]
+    return fold(
+        Summary.merge, in_threads(lambda run: summarise(rows[:, run.start : run.stop]), runs)
+    )
+
+
+def usable_rows(design: Design, chunk: Chunk) -> tuple[Flags, Account]:
+    """Return which rows of a chunk are usable, and the account of the others."""
+    keep, missing, dropped = usable(design, chunk)
+    return keep, _account(chunk, missing, dropped)
+
+
+def cleaned(design: Design, chunk: Chunk) -> tuple[Chunk, Account]:
+    keep, account = usable_rows(design, chunk)
+    return chunk if keep.all() else chunk.take(keep), account
+
+
+def encoded(
+    design: Design, chunk: Chunk, account: Account, earlier: Account
+) -> tuple[Rows, Account]:
+    """Return the design columns of usable rows, and the account with any declared level orders."""
+    encoder = Encoder(design, chunk)
+    # The summary always holds a constant, so its columns are arranged as if for an intercept.
+    dense, coded = encoder.predictors(
+        shapes(design.formula, {**chunk.kinds, **earlier.kinds}, True)
+    )
+    weights = precisions(design, chunk)
+    weights = None if weights is None else weights[None]
+    rows = Rows([*dense, encoder.response()], coded, weights, design.formula.intercept or not coded)
+    declared = dict(account.declared)
+    for factor, (labels, _) in encoder.factors.items():
+        order = labels.levels
+        # Sorted levels are no choice, and a later level may sort before them. But categories
+        # that look alike were meant to differ, and the order records that they were declared.
+        if labels.declared and (list(order) != natural_order(order) or lookalikes(order)):
+            declared[factor.label] = order
+    return rows, replace(account, declared=declared) if declared else account
+
+
+def _tally_chunk(design: Design, earlier: Account, chunk: Chunk) -> Tally:
+    if not earlier.kinds:
+        _refuse_identifiers(chunk)
+    if _needs_no_scan(design, chunk):
+        with suppress(NotFiniteError):
+            rows, account = encoded(design, chunk, _account(chunk, Counter(), Counter()), earlier)
+            return Tally(summarise(rows), account)
+    chunk, account = cleaned(design, chunk)
+    if not len(chunk):
+        return Tally(None, account)
+    rows, account = encoded(design, chunk, account, earlier)
+    return Tally(summarise(rows), account)
+
+
+def _needs_no_scan(design: Design, chunk: Chunk) -> bool:
+    """Say whether any unusable value would show up in the sums, so that they can be tried first."""
+    computed = Applied | Transformed | HasLabel
+    return (
+        len(chunk) > 10_000
+        and chunk.blank is None
+        and not design.noise_columns
+        and all(len(term) == 1 for term in design.formula.terms)
+        and not any(isinstance(node, computed) for root in design.roots for node in root.walk())
+        and all(labels.codes.min() >= 0 for labels in chunk.labels.values())
+    )
+
+
+def _refuse_identifiers(chunk: Chunk) -> None:
+    if len(chunk) < FEWEST_IDENTIFIERS or chunk.place.rows[0] > 200:  # the first rows tell
+        return
+    for name, labels in chunk.labels.items():
+        unique = len(labels.levels) >= len(chunk) and len(np.unique(labels.codes)) == len(chunk)
+        if unique and name in chunk.kinds:
+            raise DataError(
+                f"Column {name!r} has a different label in each of {len(chunk):,} rows, so it is "
+                f"an identifier. Leave it out of the formula (after '.', with - {name}), "
+                f"or write C({name}) if its levels repeat in other rows."
+            )
+
+
+def _account(chunk: Chunk, missing: Counter[str], dropped: Counter[str]) -> Account:
+    dropped = dropped + Counter(chunk.skipped)
+    return Account(chunk.kinds, {}, dict(missing), dict(dropped), chunk.notes)

@@ -1,0 +1,104 @@
+"""The compiled pass over tall, narrow, numeric rows. Importing this module loads Numba."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from numba.extending import intrinsic
+
+from priorfit.numerics import Floats, Ints
+
+_BLOCK = 256  # rows held in cache at a time
+_PITCH = _BLOCK + 8  # a power of two would map every column to the same cache sets
+
+
+def tiled_products(
+    blocks: list[Floats], shift: Floats, guess: Floats, root_weight: Floats | None
+) -> Floats:
+    """Return D'D for D = root_weight * [1, x - shift, y - shift - (x - shift) guess].
+
+    `blocks` are float64 matrices with any strides, whose columns side by side are [x, y].
+    """
+    # The kernel reads columns by address, so one compiled version serves every memory layout.
+    addresses = [b.ctypes.data + b.strides[1] * np.arange(b.shape[1]) for b in blocks]
+    steps = np.repeat([b.strides[0] // 8 for b in blocks], [b.shape[1] for b in blocks])
+    scale = np.empty(0) if root_weight is None else np.ascontiguousarray(root_weight)
+    upper = _accumulate(np.concatenate(addresses), steps, len(blocks[0]), shift, guess, scale)
+    upper = np.triu(upper[: len(shift), : len(shift)])
+    return upper + np.triu(upper, 1).T
+
+
+def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    # NaN and infinity must reach the sums, so only reordering and fusing are allowed.
+    compiled: Callable[..., Any] = numba.njit(
+        nogil=True, cache=True, fastmath={"reassoc", "contract"}
+    )(function)
+    return compiled
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _pointer(_: Any, address: Any) -> Any:
+    pointer = numba.types.CPointer(numba.float64)
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(pointer))
+
+    return pointer(address), generate
+
+
+@_compiled
+def _accumulate(
+    addresses: Ints, steps: Ints, n: int, shift: Floats, guess: Floats, scale: Floats
+) -> Floats:
+    width = len(shift)
+    padded = (width + 3) // 4 * 4
+    upper = np.zeros((padded, padded))
+    memory = np.zeros(padded * _PITCH + 8)
+    skip = -(memory.ctypes.data // 8) % 8  # start on a cache line
+    buffer = memory[skip : skip + padded * _PITCH].reshape(padded, _PITCH)
+    for i in range(_BLOCK):
+        buffer[0, i] = 1.0
+    for start in range(0, n, _BLOCK):
+        rows = min(_BLOCK, n - start)
+        for j in range(1, width):
+            step, origin = steps[j - 1], shift[j]
+            column = _pointer(addresses[j - 1] + 8 * step * start)
+            if step == 1:
+                for i in range(rows):
+                    buffer[j, i] = column[i] - origin
+            else:
+                for i in range(rows):
+                    buffer[j, i] = column[i * step] - origin
+        for j in range(1, width - 1):
+            slope = guess[j]
+            if slope != 0:
+                for i in range(rows):
+                    buffer[width - 1, i] -= slope * buffer[j, i]
+        if len(scale):
+            for i in range(rows):
+                buffer[0, i] = scale[start + i]
+            for j in range(1, width):
+                for i in range(rows):
+                    buffer[j, i] *= buffer[0, i]
+        for j in range(0, padded, 4):
+            for k in range(j, padded, 4):
+                _add_tile(buffer, rows, j, k, upper)
+    return upper
+
+
+@_compiled
+def _add_tile(buffer: Floats, rows: int, j: int, k: int, upper: Floats) -> None:
+    """Add a 4 x 4 tile of products. Its 16 sums stay in registers, with 8 loads per step."""
+    s00 = s01 = s02 = s03 = s10 = s11 = s12 = s13 = 0.0
+    s20 = s21 = s22 = s23 = s30 = s31 = s32 = s33 = 0.0
+    for i in range(rows):
+        a0, a1, a2, a3 = buffer[j, i], buffer[j + 1, i], buffer[j + 2, i], buffer[j + 3, i]
+        b0, b1, b2, b3 = buffer[k, i], buffer[k + 1, i], buffer[k + 2, i], buffer[k + 3, i]
+        s00, s01, s02, s03 = s00 + a0 * b0, s01 + a0 * b1, s02 + a0 * b2, s03 + a0 * b3
+        s10, s11, s12, s13 = s10 + a1 * b0, s11 + a1 * b1, s12 + a1 * b2, s13 + a1 * b3
+        s20, s21, s22, s23 = s20 + a2 * b0, s21 + a2 * b1, s22 + a2 * b2, s23 + a2 * b3
+        s30, s31, s32, s33 = s30 + a3 * b0, s31 + a3 * b1, s32 + a3 * b2, s33 + a3 * b3
+    sums = (s00, s01, s02, s03, s10, s11, s12, s13, s20, s21, s22, s23, s30, s31, s32, s33)
+    for i in range(16):
+        upper[j + i // 4, k + i % 4] += sums[i]

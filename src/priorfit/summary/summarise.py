@@ -1,0 +1,125 @@
+"""Summarise rows quickly, and again precisely wherever the quick sums would lose digits."""
+
+from collections.abc import Iterator
+from operator import add
+
+import numpy as np
+
+from priorfit.errors import DataError
+from priorfit.numerics import Flags, Floats
+from priorfit.numerics.cholesky import LOOSE_CONDITION, STRICT_CONDITION, inverse_root
+from priorfit.numerics.double import Double
+from priorfit.numerics.folding import fold
+from priorfit.summary.products import cell_sums, exact_products, prepared, products
+from priorfit.summary.rows import Rows
+from priorfit.summary.summary import Summary, sheared
+
+WIDEST_COMPILED = 256  # BLAS wins beyond this many columns
+_FEWEST_COMPILED = 2_000_000  # values; fewer take less time than loading Numba could ever repay
+_SMALL = 100_000  # values that are cheap to redo precisely
+_SAMPLE = 1024
+
+
+class NotFiniteError(DataError):
+    """A sum is NaN or infinite. The caller knows the columns, and finds out why."""
+
+
+def summarise(rows: Rows) -> Summary:
+    """Return the summary of the rows. Raises NotFiniteError, so clean data needs no other scan."""
+    groups, n, _ = rows.shape
+    present = None if rows.weights is None else (rows.weights > 0).astype(np.float64)
+    counts = [cell_sums(column.codes, len(column.cells), present) for column in rows.coded]
+    cell_counts = np.concatenate([np.empty((groups, 0)), *counts], axis=1).astype(np.intp)
+    with np.errstate(all="ignore"):
+        shift, guess = _rough_fit(rows)
+        quick = _finite(_quick_gram(rows, shift, guess))
+        poor = _is_poor(rows, quick, cell_counts == 0, guess)
+        gram = Double.of(quick) if guess is None else sheared(Double.of(quick), guess)
+        if poor.any():
+            slabs = _slabs(rows if poor.all() else rows[poor], 32_768)
+            gram[poor] = fold(add, (exact_products(slab, shift[poor]) for slab in slabs))
+            _finite(gram.high)
+    if rows.weights is None:
+        count, log_weight = np.full(groups, n), np.zeros(groups)
+    else:
+        count = np.count_nonzero(rows.weights, axis=1)
+        log_weight = np.log(np.where(rows.weights > 0, rows.weights, 1.0)).sum(axis=1)
+    cells = tuple(cell for column in rows.coded for cell in column.cells)
+    return Summary(count, log_weight, shift, cells, cell_counts, gram)
+
+
+def _rough_fit(rows: Rows) -> tuple[Floats, Floats | None]:
+    """Return rough means, and rough slopes if x explains nearly all of y, from a sample.
+
+    Taking both out of the rows first avoids the cancellation that ruins sums of squares.
+    """
+    groups, n, d = rows.shape
+    if not rows.shiftable:
+        return np.zeros((groups, d)), None
+    size = max(_SAMPLE, 2 * d) if groups == 1 else 4
+    sample = [block[:, :: max(n // size, 1)] for block in rows.dense]
+    values = np.concatenate([np.zeros((*sample[0].shape[:2], 1)), *sample], axis=2)
+    shift = _finite(np.einsum("gnj->gj", values) / values.shape[1])
+    if groups > 1 or n < 8 * size or d == 2:
+        return shift, None
+    centred = values - shift[:, None]
+    centred[..., 0] = 1.0
+    root, inflation = inverse_root(centred.mT @ centred)
+    if not LOOSE_CONDITION / 3 < inflation[0] < np.inf:
+        return shift, None
+    guess = -root[:, :-1, -1] / root[:, -1:, -1]
+    guess[:, 0] = 0.0
+    return shift, guess
+
+
+def _quick_gram(rows: Rows, shift: Floats, guess: Floats | None) -> Floats:
+    groups, n, d = rows.shape
+    if groups > 1 or rows.coded or d > WIDEST_COMPILED or n * d < _FEWEST_COMPILED:
+        slabs = (prepared(slab, shift, guess) for slab in _slabs(rows, 131_072))
+        return fold(add, (products(slab, slab) for slab in slabs))
+    from priorfit.summary.kernel import tiled_products  # noqa: PLC0415 (loads Numba)
+
+    slopes = np.zeros(d - 1) if guess is None else guess[0]
+
+    def compiled(slab: Rows) -> Floats:
+        blocks = [np.require(block[0], np.float64, "A") for block in slab.dense]
+        root_weight = None if slab.weights is None else np.sqrt(slab.weights[0])
+        return tiled_products(blocks, shift[0], slopes, root_weight)
+
+    return fold(add, map(compiled, _slabs(rows, 2_000_000)))[None]
+
+
+def _slabs(rows: Rows, values: int) -> Iterator[Rows]:
+    """Cut the rows into runs of about this many values, long enough to outweigh their sums."""
+    _, n, d = rows.shape
+    cells = sum(len(column.cells) for column in rows.coded)
+    step = max(values // d, 4 * d, cells**2 // d)
+    return (rows if step >= n else rows[:, i : i + step] for i in range(0, n, step))
+
+
+def _is_poor(rows: Rows, gram: Floats, absent: Flags, guess: Floats | None) -> Flags:
+    """Say for each group whether rounding in its float64 sums could reach the estimates."""
+    groups, n, d = rows.shape
+    if rows.coded:
+        independent = np.concatenate([column.independent for column in rows.coded])
+        kept = np.concatenate([np.arange(d), d + np.flatnonzero(independent)])
+        gram = gram[:, kept[:, None], kept]
+        cells = np.arange(d, len(kept))
+        gram[:, cells, cells] += absent[:, independent]
+    _, inflation = inverse_root(gram)
+    squares = np.einsum("gii->gi", gram)
+    small = groups * n * (d + len(rows.coded)) <= _SMALL
+    poor: Flags = inflation > (STRICT_CONDITION if small else LOOSE_CONDITION)
+    if guess is not None:
+        # Subtracting the rough fit rounds each residual at the size of the terms taken out.
+        poor |= (guess**2 * squares[:, : d - 1]).sum(axis=1) > 1e10 * squares[:, d - 1]
+    return poor
+
+
+def _finite(values: Floats) -> Floats:
+    if not np.abs(values).max() < 1e250:  # room is left for merging and for Dekker's product
+        raise NotFiniteError(
+            "The values are too large to square and add in floating point. "
+            "Rescale them to below 1e100, for example with I(x / 1e100)."
+        )
+    return values
