@@ -19,7 +19,21 @@ LINE, SE = [1 / 15, 36 / 35], 0.2623805203
 NAN = np.nan
 
 
-@pytest.fixture(params=["dict", "pandas", "arrow-backed", "polars", "lazy", "arrow", "chunks", "csv", "parquet", "jsonl", "xlsx"])  # fmt: skip
+@pytest.fixture(
+    params=[
+        "dict",
+        "pandas",
+        "arrow-backed",
+        "polars",
+        "lazy",
+        "arrow",
+        "chunks",
+        "csv",
+        "parquet",
+        "jsonl",
+        "xlsx",
+    ]
+)
 def as_source(request, tmp_path):
     def convert(**columns):
         frame = pd.DataFrame(

@@ -22,9 +22,10 @@ from priorfit.results.model import known_sigma
 from priorfit.scan.grouping import tally_each, tally_groups
 from priorfit.scan.inputs import as_matrix, named_frame, source_for
 from priorfit.scan.learning import with_dot, with_fixed_states, with_states
-from priorfit.scan.summarising import summarise_arrays, tally_source
+from priorfit.scan.summarising import tally_source
 from priorfit.scan.tally import Account, Tally
-from priorfit.summary.summarise import NotFiniteError
+from priorfit.summary.rows import Rows
+from priorfit.summary.summarise import NotFiniteError, summarise
 
 
 def fit(
@@ -82,8 +83,9 @@ def fit_arrays(
     plain = all(type(array) is np.ndarray and array.dtype.kind in "fiub" for array in (X, y))
     if plain and X.size and y.shape == X.shape[:1] and not design.noise_columns:
         with suppress(NotFiniteError):  # the general path drops or names the values at fault
+            summary = summarise(Rows([X[None], y[None, :, None]], [], None))
             account = Account(dict.fromkeys([*names, response], "number"))
-            return Fit(design, Tally(summarise_arrays(X, y), account), named, known)._checked()
+            return Fit(design, Tally(summary, account), named, known)._checked()
     return _fitted(design, source_for(design, X, y, **arrays), named, known)
 
 

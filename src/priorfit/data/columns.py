@@ -65,9 +65,10 @@ class Labels:
 
     def renamed(self, names: list[str | None]) -> "Labels":
         """Give each level a new name. Levels with one name merge, and None becomes missing."""
-        if tuple(names) == self.levels:
-            return self
-        levels = tuple(dict.fromkeys(name for name in names if name is not None))
+        distinct: dict[Any, None] = dict.fromkeys(names)
+        distinct.pop(None, None)
+        if len(levels := tuple(distinct)) == len(names):
+            return Labels(self.codes, levels, self.declared)
         code = {name: i for i, name in enumerate(levels)}
         recode = np.array([-1 if name is None else code[name] for name in names] + [-1])
         return Labels(recode[self.codes], levels, self.declared)

@@ -64,11 +64,7 @@ def labels_of_numbers(values: Numbers, kind: Kind) -> Labels:
 
 
 def _named(codes: Numbers, names: list[str | None], declared: bool) -> Labels:
-    labels = Labels(codes.astype(np.intp, copy=False), (), declared)
-    distinct = tuple(name for name in dict.fromkeys(names) if name is not None)
-    if len(distinct) == len(names):
-        return Labels(labels.codes, distinct, declared)
-    return labels.renamed(names)
+    return Labels(codes.astype(np.intp, copy=False), (), declared).renamed(names)
 
 
 def _number_labels(values: Numbers, kind: Kind) -> list[str | None]:

@@ -25,8 +25,8 @@ def is_frame(data: Any) -> bool:
 class Frame(Source):
     """One frame, read without copying its numbers."""
 
-    def __init__(self, data: Any, name: str = "the data") -> None:
-        self.data, self.origin = data, Origin(name)
+    def __init__(self, data: Any, name: str = "the data", long_runs: bool = False) -> None:
+        self.data, self.origin, self.long_runs = data, Origin(name), long_runs
         if isinstance(data, pa.Table | pa.RecordBatch):
             self.keys = data.column_names
         elif isinstance(data, np.ndarray):
@@ -36,6 +36,9 @@ class Frame(Source):
 
     def names(self, expected: Sequence[str]) -> list[str]:
         return list(map(str, self.keys))
+
+    def in_long_runs(self) -> Source:
+        return Frame(self.data, self.origin.name, long_runs=True)
 
     def columns(self, wanted: Sequence[str]) -> dict[str, Raw]:
         positions = locate(wanted, self.names(wanted), self.origin.name)
@@ -56,17 +59,17 @@ class Frame(Source):
             by_length = {len(column): name for name, column in columns.items()}
             sizes = ", ".join(f"{name} has {length:,}" for length, name in by_length.items())
             raise DataError(f"The columns differ in length: {sizes}. Give one value per row.")
-        for rows in row_ranges(lengths.pop(), len(columns)):
+        for rows in _runs(lengths.pop(), len(columns), self.long_runs):
             run = {name: column[rows.start : rows.stop] for name, column in columns.items()}
             yield Piece(run, Place(self.origin, rows))
 
 
-def row_ranges(n: int, width: int, values: int = CHUNK_VALUES) -> list[range]:
-    """Cut n rows into equal runs of at most about this many values, shared evenly by threads."""
+def _runs(n: int, width: int, long: bool) -> list[range]:
+    """Cut n rows into equal runs of at most about CHUNK_VALUES, shared evenly by threads."""
     threads = thread_count()
-    if n * width < CHUNK_VALUES // 8:
+    if n * width < (8 * CHUNK_VALUES if long else CHUNK_VALUES // 8):
         return [range(n)]
-    longest = max(values // width, 16 * width)
+    longest = max(CHUNK_VALUES // width, 16 * width)
     count = -(-n // (longest * threads)) * threads if n >= 16 * width * threads else 1
     return [range(n * i // count, n * (i + 1) // count) for i in range(count)]
 

@@ -34,6 +34,10 @@ class Source(ABC):
         """Return the bytes to be read, or 0 if there is no telling."""
         return 0
 
+    def in_long_runs(self) -> "Source":
+        """Return these rows in few pieces, for work that brings its own threads."""
+        return self
+
     def map(self, requests: Sequence[Request], work: Callable[[Chunk], T]) -> Iterator[T]:
         """Yield work(chunk) in row order. Conversion and work run in threads."""
         return in_threads(lambda job: work(_converted(*job)), self._with_readings(requests))

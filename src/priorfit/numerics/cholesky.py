@@ -1,9 +1,12 @@
 """Inverse Cholesky factors in float64, with the conditioning that says whether to trust them."""
 
+from contextlib import nullcontext
+
 import numpy as np
 from scipy.linalg import lapack
 
 from priorfit.numerics import Floats
+from priorfit.numerics.threads import serial_blas
 
 # Rounding in float64 cross-products is amplified by the scaled condition number. Small problems
 # are cheap to redo precisely, so they keep 13 digits; large ones keep about 11.
@@ -27,10 +30,11 @@ def inverse_root(gram: Floats) -> tuple[Floats, Floats]:
 def _by_lapack(gram: Floats) -> Floats:
     if not gram.size:
         return gram.copy()
-    root, failed = lapack.dpotrf(gram.reshape(gram.shape[-2:]).T)
-    if failed:
-        return np.full(gram.shape, np.nan)
-    inverse: Floats = lapack.dtrtri(root, overwrite_c=True)[0]
+    with serial_blas if 32 < gram.shape[-1] < 2000 else nullcontext():
+        root, failed = lapack.dpotrf(gram.reshape(gram.shape[-2:]).T)
+        if failed:
+            return np.full(gram.shape, np.nan)
+        inverse = lapack.dtrtri(root, overwrite_c=True)[0]
     return inverse.reshape(gram.shape)
 
 

@@ -1,13 +1,17 @@
 """Work spread over this machine's cores."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from functools import cached_property
 from itertools import chain, islice
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
 
 from priorfit.errors import PriorfitError
 
@@ -26,6 +30,36 @@ def one_thread() -> Iterator[None]:
         yield
     finally:
         _alone.reset(token)
+
+
+class _SerialBlas:
+    """Holds BLAS to one thread while any caller is inside, then restores what it found.
+
+    OpenBLAS's threads spin for a long time after each call, which halves the speed of ours.
+    """
+
+    def __init__(self) -> None:
+        self.lock, self.users = threading.Lock(), 0
+        self.limiter: Any = None
+
+    @cached_property
+    def libraries(self) -> Any:
+        return ThreadpoolController().select(user_api="blas")
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.users:
+                self.limiter = self.libraries.limit(limits=1)
+            self.users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.users -= 1
+            if not self.users:
+                self.limiter.restore_original_limits()
+
+
+serial_blas = _SerialBlas()
 
 
 def thread_count() -> int:
@@ -50,7 +84,8 @@ def in_threads(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         return
     # The pool lives for one call, so a forked process never inherits dead threads.
     pool = ThreadPoolExecutor(threads, initializer=_alone.set, initargs=(True,))
-    try:
+    with serial_blas, ExitStack() as stack:
+        stack.callback(pool.shutdown, cancel_futures=True)
         running: deque[Future[R]] = deque(pool.submit(function, item) for item in first)
         del first
         for item in items:
@@ -59,5 +94,3 @@ def in_threads(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)

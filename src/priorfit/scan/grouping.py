@@ -27,7 +27,8 @@ NO_ROWS = "no usable rows"
 
 def tally_groups(design: Design, source: Source, by: Sequence[str]) -> Tally:
     """Summarise every group in one pass. The design's transforms must need no rows."""
-    return source.reduce(_requests(design, by), partial(_tally_chunk, design, by), Tally.merge)
+    work = partial(_tally_chunk, design, by)  # each piece costs time for every group in it
+    return source.in_long_runs().reduce(_requests(design, by), work, Tally.merge)
 
 
 def tally_each(

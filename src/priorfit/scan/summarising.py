@@ -7,8 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from priorfit.data.columns import Chunk, Numbers
-from priorfit.data.frames import row_ranges
+from priorfit.data.columns import Chunk
 from priorfit.data.source import Source
 from priorfit.design.cleaning import precisions, usable
 from priorfit.design.design import Design
@@ -19,29 +18,15 @@ from priorfit.design.limits import FEWEST_IDENTIFIERS
 from priorfit.design.structure import shapes
 from priorfit.errors import DataError
 from priorfit.numerics import Flags
-from priorfit.numerics.folding import fold
-from priorfit.numerics.threads import in_threads
 from priorfit.scan.tally import Account, Tally
 from priorfit.summary.rows import Rows
-from priorfit.summary.summarise import WIDEST_COMPILED, NotFiniteError, summarise
-from priorfit.summary.summary import Summary
+from priorfit.summary.summarise import NotFiniteError, summarise
 
 
 def tally_source(design: Design, source: Source, earlier: Account) -> Tally:
     """Summarise a source, reading its columns as the kinds in `earlier`."""
     work = partial(_tally_chunk, design, earlier)
     return source.reduce(design.requests(earlier.kinds), work, Tally.merge)
-
-
-def summarise_arrays(X: Numbers, y: Numbers) -> Summary:
-    """Summarise a matrix and a response that need no cleaning, or raise NotFiniteError."""
-    rows = Rows([X[None], y[None, :, None]], [], None)
-    _, n, d = rows.shape
-    # Nothing is copied, so each thread takes one long run. Wide products have BLAS's threads.
-    runs = row_ranges(n, d, n * d) if d <= WIDEST_COMPILED else [range(n)]
-    return fold(
-        Summary.merge, in_threads(lambda run: summarise(rows[:, run.start : run.stop]), runs)
-    )
 
 
 def usable_rows(design: Design, chunk: Chunk) -> tuple[Flags, Account]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from priorfit.numerics import Ints
+from priorfit.numerics.threads import in_threads
 from priorfit.summary.rows import Rows
 from priorfit.summary.summarise import summarise
 from priorfit.summary.summary import Summary, gather
@@ -29,17 +30,18 @@ def summarise_groups(rows: Rows, codes: Ints, groups: int) -> Summary:
     filled = np.flatnonzero(sizes)
     classes = (3 * np.log2(sizes[filled])).astype(int)  # sizes in a class differ by under 26%
     width = rows.shape[2] + sum(len(column.cells) for column in rows.coded)
-    parts = []
+    stacks = []
     for members in (filled[classes == each] for each in np.unique(classes)):
-        longest = sizes[members].max()
-        step = max(_STACK_VALUES // max(longest * rows.shape[2], width**2), 1)
-        for chosen in (members[i : i + step] for i in range(0, len(members), step)):
-            position, size = np.arange(longest), sizes[chosen, None]
-            stack = rows.take(order[starts[chosen, None] + np.minimum(position, size - 1)])
-            if size.min() < longest:  # a short group repeats its last row with weight zero
-                real = (position < size).astype(np.float64)
-                stack = replace(
-                    stack, weights=real if stack.weights is None else real * stack.weights
-                )
-            parts.append((summarise(stack), chosen))
-    return gather(parts, groups)
+        step = max(_STACK_VALUES // max(sizes[members].max() * rows.shape[2], width**2), 1)
+        stacks += [members[i : i + step] for i in range(0, len(members), step)]
+
+    def summarised(chosen: Ints) -> tuple[Summary, Ints]:
+        size = sizes[chosen, None]
+        position = np.arange(size.max())
+        stack = rows.take(order[starts[chosen, None] + np.minimum(position, size - 1)])
+        if size.min() < len(position):  # a short group repeats its last row with weight zero
+            real = (position < size).astype(np.float64)
+            stack = replace(stack, weights=real if stack.weights is None else real * stack.weights)
+        return summarise(stack), chosen
+
+    return gather(list(in_threads(summarised, stacks)), groups)

@@ -5,6 +5,8 @@ from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from priorfit.numerics import Floats, Ints
@@ -21,10 +23,11 @@ def tiled_products(
     `blocks` are float64 matrices with any strides, whose columns side by side are [x, y].
     """
     # The kernel reads columns by address, so one compiled version serves every memory layout.
-    addresses = [b.ctypes.data + b.strides[1] * np.arange(b.shape[1]) for b in blocks]
-    steps = np.repeat([b.strides[0] // 8 for b in blocks], [b.shape[1] for b in blocks])
+    layout = [(b.ctypes.data, *b.strides, b.shape[1]) for b in blocks]
+    addresses = np.array([start + j * gap for start, _, gap, k in layout for j in range(k)])
+    steps = np.array([stride // 8 for _, stride, _, k in layout for _ in range(k)])
     scale = np.empty(0) if root_weight is None else np.ascontiguousarray(root_weight)
-    upper = _accumulate(np.concatenate(addresses), steps, len(blocks[0]), shift, guess, scale)
+    upper = _accumulate(addresses, steps, len(blocks[0]), shift, guess, scale)
     upper = np.triu(upper[: len(shift), : len(shift)])
     return upper + np.triu(upper, 1).T
 
@@ -47,6 +50,18 @@ def _pointer(_: Any, address: Any) -> Any:
     return pointer(address), generate
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def _prefetch(_: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        pointer = builder.inttoptr(arguments[0], cgutils.voidptr_t)
+        read, second_level, data = map(cgutils.int32_t, (0, 2, 1))
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, [pointer, read, second_level, data])
+
+    return numba.void(address), generate
+
+
 @_compiled
 def _accumulate(
     addresses: Ints, steps: Ints, n: int, shift: Floats, guess: Floats, scale: Floats
@@ -59,6 +74,15 @@ def _accumulate(
     buffer = memory[skip : skip + padded * _PITCH].reshape(padded, _PITCH)
     for i in range(_BLOCK):
         buffer[0, i] = 1.0
+    # The cache lines of a block. Those of the next block are requested a few at a time between
+    # tiles, so that waiting for memory overlaps with multiplying.
+    lines, moves, count = np.zeros(width * _BLOCK, np.intp), np.zeros(width * _BLOCK, np.intp), 0
+    for j in range(width - 1):
+        if j == 0 or addresses[j] // 64 != addresses[j - 1] // 64:
+            for i in range(0, _BLOCK, max(8 // max(abs(steps[j]), 1), 1)):
+                lines[count], moves[count] = addresses[j] + 8 * steps[j] * i, 8 * steps[j]
+                count += 1
+    share = count // (padded // 4 * (padded // 4 + 1) // 2) + 1
     for start in range(0, n, _BLOCK):
         rows = min(_BLOCK, n - start)
         for j in range(1, width):
@@ -81,15 +105,22 @@ def _accumulate(
             for j in range(1, width):
                 for i in range(rows):
                     buffer[j, i] *= buffer[0, i]
+        line = 0
         for j in range(0, padded, 4):
             for k in range(j, padded, 4):
-                _add_tile(buffer, rows, j, k, upper)
+                for i in range(line, min(line + share, count)):
+                    _prefetch(lines[i] + moves[i] * (start + _BLOCK))
+                line += share
+                _add_tile(buffer, rows, np.uint32(j), np.uint32(k), upper)
     return upper
 
 
 @_compiled
-def _add_tile(buffer: Floats, rows: int, j: int, k: int, upper: Floats) -> None:
-    """Add a 4 x 4 tile of products. Its 16 sums stay in registers, with 8 loads per step."""
+def _add_tile(buffer: Floats, rows: int, j: np.uint32, k: np.uint32, upper: Floats) -> None:
+    """Add a 4 x 4 tile of products. Its 16 sums stay in registers, with 8 loads per step.
+
+    Unsigned positions spare Numba its checks for negative indices.
+    """
     s00 = s01 = s02 = s03 = s10 = s11 = s12 = s13 = 0.0
     s20 = s21 = s22 = s23 = s30 = s31 = s32 = s33 = 0.0
     for i in range(rows):

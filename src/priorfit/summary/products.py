@@ -10,8 +10,15 @@ from priorfit.numerics.double import Double, exact_sum, slices
 from priorfit.summary.rows import Coded, Rows
 
 
+def quick_products(rows: Rows, shift: Floats, guess: Floats | None) -> Floats:
+    """Return A'A in float64 for A = sqrt(w) [1, x - shift, y - shift - x guess, cells]."""
+    with np.errstate(all="ignore"):  # the caller checks the sums
+        slab = prepared(rows, shift, guess)
+        return products(slab, slab)
+
+
 def prepared(rows: Rows, shift: Floats, guess: Floats | None = None) -> Rows:
-    """Return the rows as one float64 block, sqrt(w) [1, x - shift, y - shift - x guess]."""
+    """Return the rows with the weights folded in, and the numbers as one float64 block."""
     groups, n, d = rows.shape
     row_major = rows.dense[0].shape[2] > 16 and rows.dense[0].strides[1] > rows.dense[0].strides[2]
     dense = np.empty((groups, n, d)) if row_major else np.empty((d, groups, n)).transpose(1, 2, 0)

@@ -45,7 +45,7 @@ class Rows:
 
     def take(self, positions: Ints) -> "Rows":
         """Arrange the rows of a single group as the groups that `positions` (g, n) lists."""
-        return self._selected(lambda array: array[0].take(positions, axis=0))
+        return self._selected(lambda array: array[0].take(positions, axis=0, mode="clip"))
 
     def _selected(self, select: Callable[[NDArray[Any]], NDArray[Any]]) -> "Rows":
         coded = [

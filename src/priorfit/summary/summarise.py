@@ -1,7 +1,9 @@
 """Summarise rows quickly, and again precisely wherever the quick sums would lose digits."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import partial
 from operator import add
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,11 +12,14 @@ from priorfit.numerics import Flags, Floats
 from priorfit.numerics.cholesky import LOOSE_CONDITION, STRICT_CONDITION, inverse_root
 from priorfit.numerics.double import Double
 from priorfit.numerics.folding import fold
-from priorfit.summary.products import cell_sums, exact_products, prepared, products
+from priorfit.numerics.threads import in_threads, serial_blas
+from priorfit.summary.products import cell_sums, exact_products, quick_products
 from priorfit.summary.rows import Rows
 from priorfit.summary.summary import Summary, sheared
 
-WIDEST_COMPILED = 256  # BLAS wins beyond this many columns
+T = TypeVar("T", Floats, Double)
+
+_WIDEST_COMPILED = 256  # BLAS wins beyond this many columns
 _FEWEST_COMPILED = 2_000_000  # values; fewer take less time than loading Numba could ever repay
 _SMALL = 100_000  # values that are cheap to redo precisely
 _SAMPLE = 1024
@@ -36,8 +41,8 @@ def summarise(rows: Rows) -> Summary:
         poor = _is_poor(rows, quick, cell_counts == 0, guess)
         gram = Double.of(quick) if guess is None else sheared(Double.of(quick), guess)
         if poor.any():
-            slabs = _slabs(rows if poor.all() else rows[poor], 32_768)
-            gram[poor] = fold(add, (exact_products(slab, shift[poor]) for slab in slabs))
+            again = rows if poor.all() else rows[poor]
+            gram[poor] = _summed(partial(exact_products, shift=shift[poor]), again, 65_536)
             _finite(gram.high)
     if rows.weights is None:
         count, log_weight = np.full(groups, n), np.zeros(groups)
@@ -56,15 +61,16 @@ def _rough_fit(rows: Rows) -> tuple[Floats, Floats | None]:
     groups, n, d = rows.shape
     if not rows.shiftable:
         return np.zeros((groups, d)), None
-    size = max(_SAMPLE, 2 * d) if groups == 1 else 4
+    size = max(_SAMPLE, 3 * d // 2) if groups == 1 else 4
     sample = [block[:, :: max(n // size, 1)] for block in rows.dense]
     values = np.concatenate([np.zeros((*sample[0].shape[:2], 1)), *sample], axis=2)
     shift = _finite(np.einsum("gnj->gj", values) / values.shape[1])
     if groups > 1 or n < 8 * size or d == 2:
         return shift, None
-    centred = values - shift[:, None]
-    centred[..., 0] = 1.0
-    root, inflation = inverse_root(centred.mT @ centred)
+    values -= shift[:, None]
+    values[..., 0] = 1.0
+    with serial_blas:
+        root, inflation = inverse_root(values.mT @ values)
     if not LOOSE_CONDITION / 3 < inflation[0] < np.inf:
         return shift, None
     guess = -root[:, :-1, -1] / root[:, -1:, -1]
@@ -74,9 +80,8 @@ def _rough_fit(rows: Rows) -> tuple[Floats, Floats | None]:
 
 def _quick_gram(rows: Rows, shift: Floats, guess: Floats | None) -> Floats:
     groups, n, d = rows.shape
-    if groups > 1 or rows.coded or d > WIDEST_COMPILED or n * d < _FEWEST_COMPILED:
-        slabs = (prepared(slab, shift, guess) for slab in _slabs(rows, 131_072))
-        return fold(add, (products(slab, slab) for slab in slabs))
+    if groups > 1 or rows.coded or d > _WIDEST_COMPILED or n * d < _FEWEST_COMPILED:
+        return _summed(partial(quick_products, shift=shift, guess=guess), rows, 400_000)
     from priorfit.summary.kernel import tiled_products  # noqa: PLC0415 (loads Numba)
 
     slopes = np.zeros(d - 1) if guess is None else guess[0]
@@ -86,15 +91,18 @@ def _quick_gram(rows: Rows, shift: Floats, guess: Floats | None) -> Floats:
         root_weight = None if slab.weights is None else np.sqrt(slab.weights[0])
         return tiled_products(blocks, shift[0], slopes, root_weight)
 
-    return fold(add, map(compiled, _slabs(rows, 2_000_000)))[None]
+    return _summed(compiled, rows, 1_500_000)[None]
 
 
-def _slabs(rows: Rows, values: int) -> Iterator[Rows]:
-    """Cut the rows into runs of about this many values, long enough to outweigh their sums."""
-    _, n, d = rows.shape
+def _summed(work: Callable[[Rows], T], rows: Rows, values: int) -> T:
+    """Add up work(slab) over slabs of about this many values, or enough to outweigh their sums."""
+    groups, n, d = rows.shape
     cells = sum(len(column.cells) for column in rows.coded)
-    step = max(values // d, 4 * d, cells**2 // d)
-    return (rows if step >= n else rows[:, i : i + step] for i in range(0, n, step))
+    count = -(-n // max(values // d, 2 * d, cells**2 // d))
+    if count == 1:
+        return work(rows)
+    slabs = (rows[:, n * i // count : n * (i + 1) // count] for i in range(count))
+    return fold(add, (map if groups * n * d <= 4 * _SMALL else in_threads)(work, slabs))
 
 
 def _is_poor(rows: Rows, gram: Floats, absent: Flags, guess: Floats | None) -> Flags:
