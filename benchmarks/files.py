@@ -27,17 +27,21 @@ def write(frame, path, copies):
     return f"{path.stat().st_size / 1e6:,.0f} MB {path.suffix[1:]}"
 
 
+def speed(case, path):
+    def read():
+        scan = pl.scan_csv if path.suffix == ".csv" else pl.scan_parquet
+        return scan(path).cast({"g": pl.Categorical, "h": pl.Categorical}).collect().to_pandas()
+
+    peers = {
+        "Polars + glum": lambda: glum_slopes(read()),
+        "with glum's default solver": lambda: glum_slopes(read(), "auto"),
+    }
+    race(case, lambda: our_slopes(path), peers, 3)
+
+
 def large(folder, frame, ending):
     path, model = folder / f"rows.{ending}", folder / "fit"
-    name = write(frame, path, 1)
-
-    def theirs():
-        scan = pl.scan_csv if ending == "csv" else pl.scan_parquet
-        return glum_slopes(
-            scan(path).cast({"g": pl.Categorical, "h": pl.Categorical}).collect().to_pandas()
-        )
-
-    race(name, lambda: our_slopes(path), {"Polars + glum": theirs}, 3)
+    speed(write(frame, path, 1), path)
     for copies in (1, 10):
         name = write(frame, path, copies)
         for verb, words in (
@@ -66,6 +70,10 @@ def tiny():
 def main():
     frame = pl.from_pandas(mixed(2_300_000).astype({"g": "str", "h": "str"}))
     with tempfile.TemporaryDirectory() as folder:
+        short = Path(folder, "short.csv")
+        speed(
+            write(frame.with_columns(pl.col(pl.Float64).round(2)), short, 3) + ", 2 decimals", short
+        )
         for ending in ("csv", "parquet"):
             large(Path(folder), frame, ending)
     tiny()

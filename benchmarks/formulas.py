@@ -12,11 +12,9 @@ from timing import race, with_errors
 from priorfit import Normal, fit
 
 
-def glum_slopes(frame):
+def glum_slopes(frame, solver="closed-form"):
     """glum at its fastest: its closed form, on categorical columns."""
-    model = GeneralizedLinearRegressor(
-        alpha=0, drop_first=True, solver="closed-form", formula=FORMULA
-    )
+    model = GeneralizedLinearRegressor(alpha=0, drop_first=True, solver=solver, formula=FORMULA)
     return model.fit(frame).coef_[:8]
 
 

@@ -127,8 +127,11 @@ def test_a_long_run_shows_progress_and_stops_on_ctrl_c(tmp_path):
             if select.select([terminal], [], [], 0)[0]:
                 shown += os.read(terminal, 65_536)
         process.send_signal(signal.SIGINT)
-        assert process.wait(30) == 130
-    shown += os.read(terminal, 65_536)
+        while process.poll() is None and time.monotonic() < deadline:
+            if select.select([terminal], [], [], 0.1)[0]:
+                shown += os.read(terminal, 65_536)
+        process.kill()
+    assert process.returncode == 130
     assert b"Reading" in shown
     assert b"Traceback" not in shown
     assert not list(tmp_path.iterdir())

@@ -104,6 +104,18 @@ def test_a_message_names_the_option_that_settles_it(write, name):
     assert_same_fit(fit(MODEL, File(write(content), **options)), fit(MODEL, CLEAN))
 
 
+def test_a_trailing_separator_hides_no_extra_cell(write):
+    with pytest.raises(PriorfitError, match="Row 4"):
+        fit("y ~ x", write("x,y,\n1,2,\n2,3,\n3,5,4,\n4,6,\n5,8,\n"))
+
+
+def test_dot_skips_row_numbers_that_pandas_stored(write, tmp_path):
+    frame = pd.DataFrame(CLEAN, index=[3, 1, 4, 15, 9, 2, 6, 5])
+    frame.to_parquet(tmp_path / "rows.parquet")
+    for path in (tmp_path / "rows.parquet", write(frame.to_csv())):
+        assert_same_fit(fit("y ~ .", path), fit(MODEL, CLEAN))
+
+
 def test_every_row_is_counted(write):
     text = "Title\n" + TEXT + ",,\n1,b,\nx,y,z\n9,Total,9\n\n"
     result = fit(MODEL, File(write(text), skip_rows=[13], totals="drop"))

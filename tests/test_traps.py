@@ -232,6 +232,15 @@ def test_nullable_integers(as_source):
     close(fit("y ~ x", data).mle.coef, [0.441860465116, 0.988372093023])
 
 
+def test_rarer_column_types():
+    for x in (pl.Series(X, dtype=pl.Int128), X.astype("M8[D]"), X.astype(">f8"), X.astype("f2")):
+        close(fit("y ~ x", {"x": x, "y": Y}).mle.coef, LINE)
+    frame = pl.DataFrame({"g": list("aabbcc"), "y": Y})
+    for data in (frame, frame.cast({"g": pl.Categorical})):
+        stream = pa.RecordBatchReader.from_stream(data)  # its text is in string views
+        close(fit("y ~ g", stream).mle.coef, [2, 1.5, 3.5])
+
+
 def test_masked_values_are_missing():
     close(fit_arrays(np.ma.masked_equal(X, 3), Y).mle.coef, [0.441860465116, 0.988372093023])
 

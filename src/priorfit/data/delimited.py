@@ -1,14 +1,14 @@
 """CSV and its relatives, as pieces."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TextIO
 
 import numpy as np
 import pyarrow.compute as pc
 
-from priorfit.data.blocks import Block, blocks, encoded, read_lines
+from priorfit.data.blocks import Block, blocks
 from priorfit.data.columns import Origin, Piece, Place
 from priorfit.data.header import find_header
+from priorfit.data.lines import Lines
 from priorfit.data.names import locate
 from priorfit.data.options import File, option
 from priorfit.data.readings import trimmed
@@ -16,34 +16,33 @@ from priorfit.data.totals import total_rows
 from priorfit.errors import DataError
 from priorfit.numerics import Flags
 
-BLOCK_SIZE = 8 << 20  # characters
+BLOCK_SIZE = 8 << 20  # bytes
 
 
 class Delimited:
     """An open stream of delimited text whose header has been found."""
 
-    def __init__(self, stream: TextIO, expected: Sequence[str], file: File, source: str) -> None:
-        self.stream, self.file = stream, file
-        text = read_lines(stream, BLOCK_SIZE, source).removeprefix("\ufeff")
-        encoded(text[: text.find("\n") + 1], 1, file, source, None)
-        if "\0" in text[:4096]:
+    def __init__(self, lines: Lines, expected: Sequence[str], file: File) -> None:
+        self.lines, self.file, source = lines, file, lines.source
+        data = lines.read(BLOCK_SIZE)
+        if b"\0" in data[:4096]:
             raise DataError(
                 f"{source} is not {file.encoding} text. Save it as CSV, Parquet or xlsx with that "
-                f"file ending, or name its encoding, such as {option('encoding', 'utf-16-le')}."
+                f"file ending, or name its encoding, such as {option('encoding', 'utf-16')}."
             )
-        self.header = find_header(text, expected, file, source)
-        encoded(text[: self.header.end], 1, file, source, None)
-        self.text, self.names = text[self.header.end :], self.header.names
+        self.header = find_header(data, expected, file, source)
+        lines.check(data[: self.header.end], 1)
+        del data[: self.header.end]
+        self.data, self.names = data, self.header.names
         self.origin = Origin(source, file, self.header.separator, self.header.decimal_hint)
 
     def pieces(self, wanted: Sequence[str], consumed: Callable[[], int]) -> Iterator[Piece]:
         positions = locate(wanted, self.names, self.origin.name)
         # Wide fits need several rows per column in each piece to be well conditioned.
-        size = max(BLOCK_SIZE, min(6 * len(wanted) * self.text.find("\n"), 16 * BLOCK_SIZE))
-        text, self.text = self.text, ""
+        size = max(BLOCK_SIZE, min(6 * len(wanted) * self.data.find(b"\n"), 16 * BLOCK_SIZE))
         skipped = {"above the header": self.header.filled_above}
-        read = blocks(self.stream, text, size, self.header, self.origin, self.file)
-        del text
+        read = blocks(self.lines, self.data, size, self.header, self.file)
+        del self.data
         held = next(read)
         held_blank = _blank_rows(held)
         for block in read:  # one block is held back, because only the last can end in totals
@@ -90,7 +89,7 @@ def _without(block: Block, blank: Flags, unwanted: Flags) -> tuple[Block, Flags]
     if not unwanted.any():
         return block, blank
     keep = ~unwanted
-    return Block(block.cells.filter(keep), block.rows[keep], block.mentions_total), blank[keep]
+    return Block(block.cells.filter(keep), block.rows[keep]), blank[keep]
 
 
 def _blank_rows(block: Block) -> Flags:

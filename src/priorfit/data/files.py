@@ -4,7 +4,6 @@ import glob
 import lzma
 import os
 import re
-import sys
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -72,7 +71,7 @@ class FileSource(Source):
         try:
             if stream is None or opened is None:
                 piped = self.path == "-"
-                stream = open(sys.stdin.fileno() if piped else self.path, "rb", closefd=not piped)  # noqa: SIM115
+                stream = open(0 if piped else self.path, "rb", 0, closefd=not piped)  # noqa: SIM115
                 opened = open_format(stream, expected, self.file, self.name)
             self.waiting = (stream, opened) if keep else None
             yield stream, opened

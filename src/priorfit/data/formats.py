@@ -8,14 +8,14 @@ import json
 import lzma
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, BinaryIO, Protocol, TextIO
+from typing import Any, BinaryIO, Protocol
 
 import pyarrow as pa
 
-from priorfit.data.blocks import encoded, read_lines
 from priorfit.data.columns import CHUNK_VALUES, Origin, Piece, Place
 from priorfit.data.delimited import BLOCK_SIZE, Delimited
-from priorfit.data.frames import arrow_columns, raw_column
+from priorfit.data.frames import Frame, raw_column
+from priorfit.data.lines import Lines
 from priorfit.data.names import folded, locate
 from priorfit.data.options import File
 from priorfit.errors import DataError, listing, suggestion
@@ -38,11 +38,10 @@ def open_format(stream: BinaryIO, expected: Sequence[str], file: File, source: s
         return Sheet(stream, expected, file, source)
     if endings[-1] in _DECOMPRESSORS and len(endings) > 1:
         stream = _DECOMPRESSORS[endings.pop()](stream)
-    # Unreadable bytes are kept for now, so that the error can give their row.
-    text = io.TextIOWrapper(stream, file.encoding, errors="surrogateescape")
+    lines = Lines(stream, file.encoding, source)
     if endings[-1] in ("jsonl", "ndjson", "json"):
-        return JsonLines(text, file, source)
-    return Delimited(text, expected, file, source)
+        return JsonLines(lines, file)
+    return Delimited(lines, expected, file)
 
 
 class Parquet:
@@ -54,17 +53,14 @@ class Parquet:
         self.origin = Origin(source, file)
 
     def pieces(self, wanted: Sequence[str], consumed: Callable[[], int]) -> Iterator[Piece]:
-        keys = {n: self.names[i] for n, i in locate(wanted, self.names, self.origin.name).items()}
-        read = list(dict.fromkeys(keys.values())) or self.names[:1]
+        used = set(locate(wanted, self.names, self.origin.name).values()) or {0}
+        read = [self.names[i] for i in sorted(used)]
         size = max(CHUNK_VALUES // 4 // len(read), 8 * len(read))
         batches = self.reader.iter_batches(size, columns=read, use_threads=False)
         start = 1
         for batch in batches if self.reader.metadata.num_rows else [self.reader.read(read)]:
-            columns = arrow_columns(batch, read)
             place = Place(self.origin, range(start, start := start + len(batch)))
-            yield Piece(
-                {name: columns[key] for name, key in keys.items()}, place, progress=consumed()
-            )
+            yield Piece(Frame(batch).columns(wanted), place, progress=consumed())
 
 
 class Sheet(Delimited):
@@ -98,8 +94,8 @@ class Sheet(Delimited):
         _, name, rows = best or (None, "", [])
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerows(map(_cell, row) for row in rows)
-        text = io.StringIO(text.getvalue(), newline=None)
-        super().__init__(text, expected, replace(file, separator=","), source)
+        lines = Lines(io.BytesIO(text.getvalue().encode()), "utf-8", source)
+        super().__init__(lines, expected, replace(file, separator=","))
         others = listing(other for other in chosen if other != name)
         note = f"Read sheet {name!r} of {source}; --sheet chooses among {others}."
         self.notes = (note,) if others else ()
@@ -115,25 +111,26 @@ def _cell(value: object) -> str:
 class JsonLines:
     """One JSON object per line. The first block names the columns; an absent key is missing."""
 
-    def __init__(self, stream: TextIO, file: File, source: str) -> None:
-        self.stream, self.file, self.source, self.row = stream, file, source, 1
+    def __init__(self, lines: Lines, file: File) -> None:
+        self.lines, self.file, self.source, self.row = lines, file, lines.source, 1
         self.first = self._block()
         self.names = list(self.first[0] if self.first else ())
 
     def _block(self) -> tuple[dict[str, Any], range] | None:
         from pyarrow import json as arrow_json  # noqa: PLC0415
 
-        text = read_lines(self.stream, BLOCK_SIZE, self.source).removeprefix("\ufeff")
-        if not text:
+        if not (data := self.lines.read(BLOCK_SIZE)):
             return None
-        data = encoded(text, self.row, self.file, self.source, None)
+        self.lines.check(data, self.row)
         try:
             options = arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1)
-            table = arrow_json.read_json(pa.BufferReader(data), options)
+            table = arrow_json.read_json(pa.BufferReader(pa.py_buffer(data)), options)
             columns, count = dict(zip(table.column_names, table.columns, strict=True)), len(table)
         except pa.ArrowInvalid:  # Arrow refuses a key that has both numbers and text, such as "NA"
             records = [
-                self._record(line, i) for i, line in enumerate(text.split("\n")) if line.strip()
+                self._record(line, i)
+                for i, line in enumerate(data.decode().split("\n"))
+                if line.strip()
             ]
             keys = dict.fromkeys(key for record in records for key in record)
             columns = {key: raw_column(key, [r.get(key) for r in records]) for key in keys}

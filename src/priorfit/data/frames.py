@@ -47,10 +47,10 @@ class Frame(Source):
         if _is_polars(data) and hasattr(data, "collect"):
             data = data.select(read).collect()
         if isinstance(data, pa.Table | pa.RecordBatch):
-            columns = arrow_columns(data, read)
+            columns = _arrow_columns(data, read)
         else:
             columns = {key: raw_column(str(key), data[key]) for key in read}
-        return {name: columns[key] for name, key in keys.items()}
+        return {name: _without_views(columns[key]) for name, key in keys.items()}
 
     def pieces(self, wanted: Sequence[str]) -> Iterator[Piece]:
         columns = self.columns(wanted or self.names(wanted)[:1])  # any column gives the length
@@ -74,7 +74,7 @@ def _runs(n: int, width: int, long: bool) -> list[range]:
     return [range(n * i // count, n * (i + 1) // count) for i in range(count)]
 
 
-def arrow_columns(table: Any, names: Sequence[str]) -> dict[str, Raw]:
+def _arrow_columns(table: Any, names: Sequence[str]) -> dict[str, Raw]:
     """Return columns of an Arrow table, keeping the category order that pandas declared."""
     described = json.loads((table.schema.metadata or {}).get(b"pandas", "{}")).get("columns", [])
     declared = {column["name"] for column in described if column["pandas_type"] == "categorical"}
@@ -93,7 +93,8 @@ def raw_column(name: str, values: Any) -> Raw:
     if isinstance(values, pd.Series | pd.Index):
         values = values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
     elif hasattr(values, "to_arrow") and not _is_polars(values):
-        return values.to_arrow()
+        # Arrow has no type for Polars' widest integers, so they travel as text.
+        return (values.cast(str) if str(values.dtype).endswith("Int128") else values).to_arrow()
     if isinstance(values, pd.Categorical):
         levels = values.categories
         spelt = (
@@ -112,6 +113,8 @@ def raw_column(name: str, values: Any) -> Raw:
         raise DataError(f"{name!r} is not one column. Give a flat sequence with one value per row.")
     if type(values) is np.ndarray and values.dtype.kind in "fiub":
         return values
+    if isinstance(values, np.ndarray) and values.dtype.kind in "Mm":  # Arrow's coarsest unit is 1 s
+        values = values.astype(np.promote_types(values.dtype, f"{values.dtype.kind}8[s]"))
     return _arrow(values if hasattr(values, "dtype") else list(values))
 
 
@@ -121,6 +124,16 @@ def _arrow(values: Any) -> Raw:
     except (pa.ArrowException, OverflowError, TypeError):
         # Mixed types become text, which is then read as a file's cells are.
         return pa.array([None if pd.isna(v) is True else str(v) for v in values], pa.string())
+
+
+def _without_views(raw: Raw) -> Raw:
+    """Few of Arrow's functions accept string views."""
+    kind = getattr(raw, "type", None)
+    if kind is None or getattr(kind, "value_type", kind) != pa.string_view():
+        return raw
+    if pa.types.is_dictionary(kind):
+        return raw.cast(pa.dictionary(kind.index_type, pa.large_string(), kind.ordered))
+    return raw.cast(pa.large_string()) if kind == pa.string_view() else raw
 
 
 def _is_polars(data: Any) -> bool:

@@ -1,6 +1,7 @@
 """Finding the separator and the header row of delimited text."""
 
 import csv
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,19 +21,22 @@ class Header:
     separator: str
     names: list[str]  # as many as the data rows have cells
     row: int  # counted from 1
-    end: int  # where in the text the data begins
+    end: int  # where in the bytes the data begins
     filled_above: int  # rows above it that are not empty
     decimal_hint: str | None
 
 
-def find_header(text: str, expected: Sequence[str], file: File, source: str) -> Header:
+def find_header(data: bytearray, expected: Sequence[str], file: File, source: str) -> Header:
     """Return the row that holds the most expected names and has the shape of the rows below."""
     wanted = set(map(folded, expected))
-    lines = text.split("\n", (file.header_row or _DEEPEST) + 50)[:-1]
+    found = list(
+        islice(re.finditer(rb"[^\r\n]*(?:\r\n?|\n)", data), (file.header_row or _DEEPEST) + 50)
+    )
+    lines = [line[0].decode(errors="replace") for line in found]
     best = None
     for separator in file.separator or _SEPARATORS:
-        if separator not in text[: sum(map(len, lines))] and separator not in (
-            file.separator or ",;"
+        if separator not in (file.separator or ",;") and not any(
+            separator in line for line in lines
         ):
             continue
         rows, ends = _parsed(lines, separator)
@@ -58,7 +62,7 @@ def find_header(text: str, expected: Sequence[str], file: File, source: str) -> 
         separator=separator,
         names=(rows[i] + [""] * width)[:width],
         row=i + 1,
-        end=sum(len(line) + 1 for line in lines[:line_count]),
+        end=found[line_count - 1].end(),
         filled_above=sum(bool(extent(row)) for row in rows[:i]),
         decimal_hint=decimal_mark(cell.strip() for cell in cells),
     )
@@ -80,7 +84,7 @@ def _is_word(cell: str) -> bool:
 
 def _parsed(lines: Iterable[str], separator: str) -> tuple[list[list[str]], list[int]]:
     """Return the rows, and the number of lines read at the end of each."""
-    reader = csv.reader((line + "\n" for line in lines), delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows, ends = [], []
     with suppress(csv.Error):  # a cell too long for this module only shortens the sample
         for row in reader:

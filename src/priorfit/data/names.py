@@ -8,8 +8,14 @@ from priorfit.errors import DataError, listing, suggestion
 
 
 def tidy(text: str) -> str:
-    """Remove differences that cannot be seen: outer spaces, and the two forms of an accent."""
-    return unicodedata.normalize("NFC", text).strip().strip("\ufeff\u200b").strip()
+    """Remove differences that cannot be seen: outer and no-break spaces, and accents' forms."""
+    return (
+        unicodedata.normalize("NFC", text)
+        .replace("\u00a0", " ")
+        .strip()
+        .strip("\ufeff\u200b")
+        .strip()
+    )
 
 
 def folded(text: str) -> str:

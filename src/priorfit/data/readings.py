@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from priorfit.data.columns import Kind, Place, Raw, Role
-from priorfit.data.date_text import date_formats, is_date
+from priorfit.data.date_text import date_formats, is_date, parse_dates
 from priorfit.data.names import tidy
 from priorfit.data.number_text import DECORATED, WITH_UNIT, ZERO_PADDED, decimal_mark, is_number
 from priorfit.data.options import option
@@ -38,7 +38,7 @@ class Reading:
 
 
 def is_text(raw: Raw) -> bool:
-    return raw.type in (pa.string(), pa.large_string(), pa.string_view())
+    return raw.type in (pa.string(), pa.large_string())
 
 
 def trimmed(raw: Raw) -> Raw:
@@ -95,7 +95,9 @@ class _Sample:
         if not self.cells:
             only_words = any(cell.lower() not in MISSING | self.extra for cell in self.seen)
             return self._labels() if role == "labels" and only_words else None
-        if self._mostly(is_date) or (file and file.date_format and self._fits(file.date_format)):
+        if file and file.date_format and self._fits(file.date_format):
+            return Reading("date", date_format=file.date_format, missing=self.missing)
+        if self._mostly(is_date) and (role != "labels" or self._plainly_dates()):
             return Reading("date", date_format=self._date_format(), missing=self.missing)
         if self._mostly(lambda cell: cell.lower() in BOOLEANS) and role != "labels":
             return Reading("boolean", missing=self.missing)
@@ -158,11 +160,14 @@ class _Sample:
             )
         return origin.decimal_hint or "."
 
+    def _plainly_dates(self) -> bool:
+        """Codes such as 1-2-10 can look like dates, and as levels they need no conversion."""
+        cells = list(self.cells)
+        form, *others = date_formats(cells)
+        return not others and not np.isnan(parse_dates(cells, form)).any()
+
     def _date_format(self) -> str:
-        file = self.place.origin.file
         dates = [cell for cell in self.cells if is_date(cell)]
-        if file and file.date_format and self._fits(file.date_format):
-            return file.date_format
         forms = date_formats(dates)
         if len(forms) > 1:  # a day above 12 may be among the cells that the sample missed
             forms = date_formats(dates[:1] + pc.unique(trimmed(self.raw.drop_null())).to_pylist())

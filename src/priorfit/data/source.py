@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -52,7 +53,7 @@ class Source(ABC):
     ) -> Iterator[tuple[Piece, dict[Request, Reading | None]]]:
         """Pair each piece with readings, each settled on the first values of its file."""
         readings: dict[Request, Reading | None] = {}
-        labelled: set[str] = set()
+        labelled: dict[str, Reading] = {}
         origin, done, report = None, 0, on_progress.get()
         for piece in self.pieces(list(dict.fromkeys(name for name, _ in requests))):
             if piece.place.origin is not origin:
@@ -60,12 +61,13 @@ class Source(ABC):
             for name, role in requests:
                 if not readings.get((name, role)):
                     # A later file whose labels all happen to be digits still holds labels.
-                    as_role = "labels" if role == "any" and name in labelled else role
-                    found = readings[name, role] = decide(
-                        name, piece.columns[name], as_role, piece.place
+                    earlier = labelled.get(name) if role == "any" else None
+                    found = decide(
+                        name, piece.columns[name], "labels" if earlier else role, piece.place
                     )
-                    if found and found.kind == "label":
-                        labelled.add(name)
+                    if found and found.kind == "label" and role == "any":
+                        found = replace(found, codes=labelled.setdefault(name, found).codes)
+                    readings[name, role] = found
             yield piece, dict(readings)
             if report and piece.progress:
                 report(done := done + piece.progress, self.size())

@@ -22,19 +22,18 @@ _LAST_ROWS = 6  # a few lines of notes may follow the totals
 def total_rows(block: Block, wanted: Iterable[int], last: bool, earlier_rows: int) -> list[int]:
     """Return the positions in the block of rows that look like totals."""
     found: set[int] = set()
-    if block.mentions_total:
+    # A search of the raw bytes for one letter rules out most columns far quicker than the pattern.
+    texts = [chunk.buffers()[2].to_pybytes() for chunk in block.cells[0].chunks]
+    if any(b"l" in text or b"L" in text for text in texts):
         named = pc.match_substring_regex(block.cells[0], _TOTAL)
         found.update(pc.indices_nonzero(named).to_pylist())
     if last and len(block.rows) > 2:
         start = max(len(block.rows) - _LAST_ROWS, 2)
-        for column in block.cells.columns:
-            for i, cell in enumerate(column[start:].to_pylist(), start):
+        for i, row in enumerate(block.cells[start:].to_pylist(), start):
+            for order, (name, cell) in enumerate(item for item in row.items() if item[1]):
+                closing = re.match(_TOTAL, cell) or (not order and _CLOSING.fullmatch(cell))
                 # A word that also labels other rows is an ordinary level.
-                if (
-                    cell
-                    and _CLOSING.fullmatch(cell)
-                    and pc.sum(pc.equal(column, cell)).as_py() == 1
-                ):
+                if closing and pc.sum(pc.equal(block.cells[name], cell)).as_py() == 1:
                     found.add(i)
         if not found:
             sums = [_ends_in_sum(block.cells[i], earlier_rows) for i in set(wanted)]

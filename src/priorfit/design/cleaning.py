@@ -52,7 +52,8 @@ def precisions(design: Design, chunk: Chunk) -> Floats | None:
             if not values.min(initial=1.0) > 0:
                 _refuse(chunk, name, ~(values > 0), f"{rule} Correct it, or remove the row.")
             with np.errstate(over="ignore"):
-                result = values**power if result is None else result * values**power
+                own = values if power == 1 else 1 / values**2
+                result = own if result is None else result * own
     return result
 
 

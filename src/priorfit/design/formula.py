@@ -58,7 +58,8 @@ def columns_for_dot(
 ) -> tuple[str, ...]:
     """Return the named columns that have no other part to play."""
     used = [n for node in (formula.response, *formula.offsets) for n, _ in node.requests()]
-    names = list(filter(None, map(tidy, names)))
+    # pandas stores its row numbers in Parquet and Arrow as the column __index_level_0__.
+    names = [name for name in map(tidy, names) if name and not name.startswith("__index_level_")]
     taken = {name if name in names else folded(name) for name in (*used, *reserved)}
     loose = taken.difference(names)
     return tuple(name for name in names if name not in taken and folded(name) not in loose)

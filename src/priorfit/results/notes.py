@@ -18,7 +18,7 @@ def data_notes(design: Design, account: Account) -> Iterator[str]:
         yield losses
     yield from account.notes
     if dates := sorted(name for name, kind in account.kinds.items() if kind == "date"):
-        yield f"Dates count days from 1970-01-01, so their slopes are per day: {', '.join(dates)}."
+        yield f"Dates count days from 1970-01-01: {', '.join(dates)}."
     if design.weights:
         yield f"Precision weights: each row's variance is sigma^2 / {design.weights.strip('()')}."
 

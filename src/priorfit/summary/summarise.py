@@ -32,7 +32,13 @@ class NotFiniteError(DataError):
 def summarise(rows: Rows) -> Summary:
     """Return the summary of the rows. Raises NotFiniteError, so clean data needs no other scan."""
     groups, n, _ = rows.shape
-    present = None if rows.weights is None else (rows.weights > 0).astype(np.float64)
+    count, log_weight, present = np.full(groups, n), np.zeros(groups), None
+    if rows.weights is not None:
+        weights = rows.weights
+        if not weights.min() > 0:
+            present = np.sign(weights)
+            count, weights = np.count_nonzero(weights, axis=1), weights + (1 - present)
+        log_weight = np.log(weights).sum(axis=1)
     counts = [cell_sums(column.codes, len(column.cells), present) for column in rows.coded]
     cell_counts = np.concatenate([np.empty((groups, 0)), *counts], axis=1).astype(np.intp)
     with np.errstate(all="ignore"):
@@ -44,11 +50,6 @@ def summarise(rows: Rows) -> Summary:
             again = rows if poor.all() else rows[poor]
             gram[poor] = _summed(partial(exact_products, shift=shift[poor]), again, 65_536)
             _finite(gram.high)
-    if rows.weights is None:
-        count, log_weight = np.full(groups, n), np.zeros(groups)
-    else:
-        count = np.count_nonzero(rows.weights, axis=1)
-        log_weight = np.log(np.where(rows.weights > 0, rows.weights, 1.0)).sum(axis=1)
     cells = tuple(cell for column in rows.coded for cell in column.cells)
     return Summary(count, log_weight, shift, cells, cell_counts, gram)
 
@@ -63,7 +64,9 @@ def _rough_fit(rows: Rows) -> tuple[Floats, Floats | None]:
         return np.zeros((groups, d)), None
     size = max(_SAMPLE, 3 * d // 2) if groups == 1 else 4
     sample = [block[:, :: max(n // size, 1)] for block in rows.dense]
-    values = np.concatenate([np.zeros((*sample[0].shape[:2], 1)), *sample], axis=2)
+    values = np.concatenate(
+        [np.zeros((*sample[0].shape[:2], 1)), *sample], axis=2, dtype=np.float64
+    )
     shift = _finite(np.einsum("gnj->gj", values) / values.shape[1])
     if groups > 1 or n < 8 * size or d == 2:
         return shift, None
