@@ -1,9 +1,26 @@
 """Independent answers, and ways of comparing with them."""
 
+import json
+import os
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
+
+REFERENCE = Path(
+    os.environ.get("PRIORFIT_REFERENCE", Path(__file__).parents[2] / "shared/reference")
+)
+
+
+def reference_cases(path, kind):
+    """Return the cases of one kind in a file of outside answers, or one skipped case."""
+    if not path.is_file():
+        reason = f"{path.parent.name}/ is not here; set PRIORFIT_REFERENCE to the folder above it"
+        return [pytest.param(None, marks=pytest.mark.skip(reason=reason))]
+    cases = json.loads(path.read_text())
+    return [pytest.param(case, id=name) for name, case in cases.items() if case["kind"] == kind]
 
 
 def solve_exactly(matrix, right):

@@ -1,28 +1,17 @@
 """Correct digits, against NIST's certified values and against exact arithmetic."""
 
-import json
-import os
-from pathlib import Path
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from oracles import digits, exact_least_squares
+from oracles import REFERENCE, digits, exact_least_squares, reference_cases
 
 from priorfit import fit, fit_arrays, mean, merge
 
-REFERENCE = Path(
-    os.environ.get("PRIORFIT_REFERENCE", Path(__file__).parents[2] / "shared/reference")
-)
 NIST = REFERENCE / "nist"
 
 
 def nist_cases(kind):
-    if not NIST.is_dir():
-        reason = "NIST's data sets are not here; set PRIORFIT_REFERENCE to the folder above nist/"
-        return [pytest.param(None, marks=pytest.mark.skip(reason=reason))]
-    cases = json.loads((NIST / "certified.json").read_text())
-    return [pytest.param(case, id=name) for name, case in cases.items() if case["kind"] == kind]
+    return reference_cases(NIST / "certified.json", kind)
 
 
 def assert_certified(case, **found):

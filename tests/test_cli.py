@@ -16,7 +16,7 @@ import pytest
 from numpy.testing import assert_allclose
 from oracles import assert_same_fit
 
-from priorfit import Normal, fit, fit_by, load
+from priorfit import Cauchy, MultivariateNormal, Normal, Weak, fit, fit_by, load
 
 COMMAND = [sys.executable, "-m", "priorfit"]
 
@@ -75,6 +75,27 @@ def test_the_life_of_a_saved_fit(run, rows, tmp_path):
     expected = whole.mle.predict(rows[:100], interval="confidence", level=0.5)
     assert_allclose(pd.read_parquet(tmp_path / "p.parquet"), expected)
     assert "also an input" in run("predict a.fit a.csv --out a.csv", 2)
+
+
+def test_priors_questions_and_comparison(run, rows):
+    priors = "--prior weak --prior 'x,z=multivariate_normal([1, 0], [[1, 0.5], [0.5, 1]])'"
+    asked = "--ask 'x > z + 1.5' --ask 'x - z' --json"
+    found = json.loads(
+        run(f"fit a.csv 'y ~ x + z' {priors} --sigma 'Cauchy(0, 2)' --save a.fit {asked}")
+    )
+    joint = MultivariateNormal([1, 0], [[1, 0.5], [0.5, 1]])
+    expected = fit(
+        "y ~ x + z", rows[:100], priors={"*": Weak(), ("x", "z"): joint}, sigma=Cauchy(0, 2)
+    )
+    assert found["answers"]["x > z + 1.5"] == pytest.approx(
+        expected.posterior.probability("x - z > 1.5")
+    )
+    assert found["answers"]["x - z"] == pytest.approx(dict(expected.posterior.combination("x - z")))
+    assert "sampled" in run(
+        "fit a.csv 'y ~ x' --prior weak --prior 'x=t(3, 0, 1, lower=0)' --save b.fit"
+    )
+    best, _ = json.loads(run("compare b.fit a.fit --data a.csv --json"))
+    assert (best["fit"], best["log_evidence"]) == ("a.fit", pytest.approx(expected.log_evidence()))
 
 
 def test_groups_written_for_a_spreadsheet(run, rows, tmp_path):

@@ -109,7 +109,7 @@ def test_inconsistent_contents(tmp_path, changes):
 
 def test_loading_runs_no_code(tmp_path):
     code = f"open({str(tmp_path / 'ran')!r}, 'w')"
-    for changes in ({"formula": f"y ~ I({code})"}, {"priors": {"sex": code}}):
+    for changes in ({"formula": f"y ~ I({code})"}, {"priors": [["sex", f"normal({code}, 1)"]]}):
         with pytest.raises(PriorfitError):
             load(edited(tmp_path / "fit", **changes))
     assert not (tmp_path / "ran").exists()

@@ -8,23 +8,40 @@ if TYPE_CHECKING:
     from priorfit.data.options import File
     from priorfit.errors import PriorfitError
     from priorfit.examples import example_path
-    from priorfit.priors.distributions import Flat, Normal
+    from priorfit.priors.distributions import Cauchy, Flat, Horseshoe, Laplace, Normal, StudentT
+    from priorfit.priors.joint import EmpiricalBayes, MultivariateNormal, NormalInverseGamma, Weak
+    from priorfit.priors.positive import Exponential, Gamma, InverseGamma, LogNormal
+    from priorfit.results.comparing import compare, log_bayes_factor
     from priorfit.results.fit import Fit, load, merge
     from priorfit.results.groups import GroupFits
 
 __version__ = "0.1.0"
 __all__ = [
+    "Cauchy",
+    "EmpiricalBayes",
+    "Exponential",
     "File",
     "Fit",
     "Flat",
+    "Gamma",
     "GroupFits",
+    "Horseshoe",
+    "InverseGamma",
+    "Laplace",
+    "LogNormal",
+    "MultivariateNormal",
     "Normal",
+    "NormalInverseGamma",
     "PriorfitError",
+    "StudentT",
+    "Weak",
+    "compare",
     "example_path",
     "fit",
     "fit_arrays",
     "fit_by",
     "load",
+    "log_bayes_factor",
     "mean",
     "merge",
 ]
@@ -35,7 +52,10 @@ _MODULES = {
     "data.options": ("File",),
     "errors": ("PriorfitError",),
     "examples": ("example_path",),
-    "priors.distributions": ("Flat", "Normal"),
+    "priors.distributions": ("Cauchy", "Flat", "Horseshoe", "Laplace", "Normal", "StudentT"),
+    "priors.joint": ("EmpiricalBayes", "MultivariateNormal", "NormalInverseGamma", "Weak"),
+    "priors.positive": ("Exponential", "Gamma", "InverseGamma", "LogNormal"),
+    "results.comparing": ("compare", "log_bayes_factor"),
     "results.fit": ("Fit", "load", "merge"),
     "results.groups": ("GroupFits",),
 }

@@ -15,10 +15,9 @@ from priorfit.design.design import SIGMAS, VALUES, WEIGHTS, Design
 from priorfit.design.formula import Formula, parse, plain_formula
 from priorfit.errors import DataError, FormulaError, listing
 from priorfit.priors.distributions import Prior
-from priorfit.priors.matching import Priors, by_name
+from priorfit.priors.matching import Named, Priors, Sigma, by_name, checked_sigma, solved_together
 from priorfit.results.fit import Fit
 from priorfit.results.groups import Batch, GroupFits, batches_of
-from priorfit.results.model import known_sigma
 from priorfit.scan.grouping import tally_each, tally_groups
 from priorfit.scan.inputs import as_matrix, named_frame, source_for
 from priorfit.scan.learning import with_dot, with_fixed_states, with_states
@@ -37,8 +36,8 @@ def fit(
         formula: such as "log(wage) ~ educ + region".
         data: a pandas, Polars, Arrow or Dask frame, a dict of columns, a path, a glob, a `File`,
             or a list or iterator of those.
-        priors: {coefficient or term: prior}, or one prior for every slope. The rest are flat.
-        sigma: the noise sd if it is known: a number, or a column or array with one per row.
+        priors: {coefficient, term or tuple: prior}, or one prior for every slope.
+        sigma: the noise sd if it is known (a number, or a column or array), or its prior.
         weights: a column or array of precision weights.
 
     >>> from priorfit import Normal
@@ -152,7 +151,7 @@ def fit_by(
             raise tally.account.no_rows()
         labels, batches, account = (
             tally.keys,
-            batches_of(fixed, tally.summary),
+            batches_of(fixed, tally.summary, solved_together(named, known)),
             account.merge(tally.account),
         )
     return GroupFits(keys, labels, batches, account, named, known)._checked()
@@ -164,9 +163,7 @@ def _parsed(formula: str) -> Formula:
     return parse(formula)
 
 
-def _design(
-    formula: Formula, sigma: Any, weights: Any
-) -> tuple[Design, float | None, dict[str, Any]]:
+def _design(formula: Formula, sigma: Any, weights: Any) -> tuple[Design, Sigma, dict[str, Any]]:
     """Return the design, sigma if it is one number, and the arrays that hold a value per row."""
     single = sigma is None or isinstance(sigma, Number | Prior)
     given = {"weights": weights, "sigma": None if single else sigma}
@@ -175,10 +172,10 @@ def _design(
         key: name for key, name in (("weights", WEIGHTS), ("sigma", SIGMAS)) if key in arrays
     }
     design = Design(formula, columns["weights"], columns["sigma"])
-    return design, known_sigma(sigma) if single else None, arrays
+    return design, checked_sigma(sigma) if single else None, arrays
 
 
-def _fitted(design: Design, source: Source, priors: dict[str, Prior], sigma: float | None) -> Fit:
+def _fitted(design: Design, source: Source, priors: Named, sigma: Sigma) -> Fit:
     design, account = with_dot(design, source) if design.entry == "formula" else (design, Account())
     design = with_states(design, source)
     tally = tally_source(design, source, Account())

@@ -15,28 +15,41 @@ from priorfit.data.source import Source
 from priorfit.data.sources import open_source
 from priorfit.errors import DataError, PriorError
 from priorfit.examples import example_path
-from priorfit.priors.distributions import Prior, parse_prior
-from priorfit.priors.matching import EVERY_SLOPE
+from priorfit.priors.distributions import Prior
+from priorfit.priors.matching import EVERY_SLOPE, Name
+from priorfit.priors.spelling import is_prior, parse_prior
 
 
-def read_priors(texts: list[str] | None, unnamed: str = EVERY_SLOPE) -> dict[str, Prior]:
-    """Read each NAME=PRIOR. Either side may hold an =, so the prior is found from the end."""
-    priors = {}
+def read_priors(texts: list[str] | None, unnamed: str = EVERY_SLOPE) -> dict[Name, Prior]:
+    """Read each NAME=PRIOR, or A,B=PRIOR. Signs inside brackets belong to a name or a prior."""
+    priors: dict[Name, Prior] = {}
     for text in texts or ():
-        before = text[: text.rfind("(")] if text.rstrip().endswith(")") else text
-        name = before.rpartition("=")[0]
-        key = name.strip() or unnamed
+        *before, prior = _split_outside_brackets(text, "=")
+        names = tuple(name.strip() for name in _split_outside_brackets("=".join(before), ","))
+        key = names if len(names) > 1 else names[0] or unnamed
         if key in priors:
             raise PriorError(f"Two priors were given for {key!r}. Keep one.")
-        priors[key] = parse_prior(text[len(name) + 1 :] if "=" in before else text)
+        priors[key] = parse_prior(prior)
     return priors
 
 
-def read_sigma(text: str | None) -> float | str | None:
+def _split_outside_brackets(text: str, sign: str) -> list[str]:
+    pieces, depth = [""], 0
+    for character in text:
+        depth += (character in "([") - (character in ")]")
+        if character == sign and not depth:
+            pieces.append("")
+        else:
+            pieces[-1] += character
+    return pieces
+
+
+def read_sigma(text: str | None) -> float | str | Prior | None:
+    """Return a number, a prior, or else the name of a column."""
     try:
         return float(text) if text else None
     except ValueError:
-        return text
+        return parse_prior(text) if text and is_prior(text) else text
 
 
 def read_files(paths: list[str], reading: Reading) -> list[File]:

@@ -21,7 +21,6 @@ from priorfit.cli.options import (
     grouped_options,
 )
 from priorfit.errors import PriorfitError
-from priorfit.priors.distributions import parse_prior
 from priorfit.report.sheet import printable
 
 app = typer.Typer(
@@ -66,7 +65,7 @@ def mean(
     from priorfit.cli import inputs, outputs
 
     outputs.check_save_target(output.save)
-    belief = parse_prior(prior.removeprefix("mean=")) if prior else None
+    belief = next(iter(inputs.read_priors([prior]).values())) if prior else None
     with inputs.rows_of(inputs.read_files(files, reading), scheduler) as data:
         known = inputs.read_sigma(sigma)
         result = priorfit.mean(column, data=data, prior=belief, sigma=known, weights=weights)
@@ -171,7 +170,7 @@ def refit(
     model: Saved,
     *,
     prior: PriorTexts = None,
-    sigma: Annotated[str | None, Option(metavar="SD|unknown", help="The noise sd.")] = None,
+    sigma: Annotated[str | None, Option(metavar="SD|PRIOR|unknown", help="The noise sd.")] = None,
     output: Output,
 ) -> None:
     """Try other priors on a saved fit. Those given replace all of its priors."""
@@ -217,19 +216,40 @@ def predict(
     import pyarrow as pa
 
     from priorfit.cli import inputs, outputs
-    from priorfit.results.prediction import COLUMNS
+    from priorfit.results.prediction import COLUMNS, is_noisy
 
     sources = inputs.read_files(files, reading)
     outputs.check_not_input(out, [model, *(file.path for file in sources)])
     saved = priorfit.load(model)
-    predictor = (saved.mle if mle else saved.posterior)._predictor(interval, level)
+    predictor = (saved.mle if mle else saved.posterior)._predictor(level)
     with inputs.rows_of(sources) as data:
         runs = (
-            [pa.array(column, from_pandas=True) for column in run] for run in predictor.stream(data)
+            [pa.array(column, from_pandas=True) for column in run]
+            for run in predictor.of_new(data, is_noisy(interval))
         )
         outputs.write_tables((pa.table(run, COLUMNS) for run in runs), out)
     if losses := predictor.skipped.losses():
         print(losses, file=sys.stderr)
+
+
+@app.command()
+@grouped_options
+def compare(
+    models: Annotated[list[str], Argument(metavar="MODEL...", help="Fits of the same rows.")],
+    *,
+    data: Annotated[
+        list[str] | None,
+        Option(metavar="FILE", help="The fitted rows, for leave-one-out accuracy."),
+    ] = None,
+    json: Annotated[bool, Option("--json", help="Print JSON instead of the table.")] = False,
+    reading: Reading,
+) -> None:
+    """Rank saved fits by their evidence and, given the rows, by how well they predict."""
+    from priorfit.cli import inputs, outputs
+
+    fits = {model: priorfit.load(model) for model in models}
+    files = inputs.read_files(data, reading) if data else None
+    outputs.print_comparison(priorfit.compare(fits, files), json)
 
 
 def main() -> None:

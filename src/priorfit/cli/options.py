@@ -23,12 +23,18 @@ PriorTexts = Annotated[
         "--prior",
         metavar="NAME=PRIOR",
         help="Such as 'educ=normal(0.06, 0.005)'. Repeat it for more. "
-        "Without a name it is for every slope. Other coefficients are flat.",
+        "Without a name it is for every slope. Other coefficients are flat. "
+        "Also student_t, cauchy, laplace, horseshoe, multivariate_normal, normal_inverse_gamma, "
+        "weak and empirical_bayes; bounds are lower= and upper=.",
     ),
 ]
 Sigma = Annotated[
     str | None,
-    Option(metavar="SD|COLUMN", help="The noise sd if it is known, or a column with one per row."),
+    Option(
+        metavar="SD|COLUMN|PRIOR",
+        help="The noise sd if it is known, a column with one per row, "
+        "or a prior such as 'exponential(1)'.",
+    ),
 ]
 Weights = Annotated[str | None, Option(metavar="COLUMN", help="A column of precision weights.")]
 Level = Annotated[float, Option(help="The level of the intervals.")]
@@ -44,6 +50,13 @@ class Output:
 
     json: Annotated[bool, Option("--json", help="Print JSON instead of the table.")] = False
     level: Level = 0.95
+    ask: Annotated[
+        list[str] | None,
+        Option(
+            metavar="QUESTION",
+            help="The probability of 'a > 0.05', or the posterior of 'a - b'. Repeat for more.",
+        ),
+    ] = None
     save: Annotated[str | None, Option(metavar="MODEL", help="Write the fit to this file.")] = None
 
 

@@ -14,22 +14,66 @@ from pyarrow import csv
 
 from priorfit.cli.options import Output
 from priorfit.data.output import replacing
-from priorfit.errors import DataError
+from priorfit.errors import DataError, EstimateError
+from priorfit.report.sheet import Sheet, number, wrapped
 from priorfit.results.fit import Fit
 from priorfit.results.groups import GroupFits
+from priorfit.results.presentation import json_ready
 from priorfit.results.storage import is_saved_fit
 
 
 def deliver(result: Fit | GroupFits, output: Output) -> None:
     """Save the result if asked, and print it. Nothing is saved if it cannot be shown."""
     level = output.level
-    text = json.dumps(result.to_dict(level), indent=2) if output.json else result.to_text(level)
+    answers = {question: _answer(result, question, level) for question in output.ask or ()}
+    if output.json:
+        extra = {"answers": json_ready(answers)} if answers else {}
+        text = json.dumps(result.to_dict(level) | extra, indent=2)
+    else:
+        lines = [line for item in answers.items() for line in wrapped(_sentence(*item, level))]
+        text = "\n".join([result.to_text(level), *[""] * bool(lines), *lines])
     if isinstance(result, Fit):
         if output.save:
             result.save(output.save)
-        elif result.n == 1:
-            result.map.coef  # noqa: B018 (raises the request for sigma, if that is unknown)
+        elif (obstacle := result._model.obstacle) and (result.n == 1 or result.priors):
+            raise EstimateError(obstacle)  # least squares alone is not what was asked for
     print(text)
+
+
+def _answer(result: Fit | GroupFits, question: str, level: float) -> Any:
+    if not isinstance(result, Fit):
+        raise EstimateError("--ask needs one fit. Leave out --by.")
+    try:
+        return result.posterior.combination(question, level)
+    except EstimateError:  # names can hold < and >, so only reading it tells which kind it is
+        return result.posterior.probability(question)
+
+
+def _sentence(question: str, answer: Any, level: float) -> str:
+    if isinstance(answer, float):
+        return f"P({question}) = {answer:.4f}"
+    mean, sd, lower, upper = (number(value, 5, answer["sd"]) for value in answer)
+    return f"{question}: mean {mean}, sd {sd}, {100 * level:g}% interval {lower} to {upper}"
+
+
+def print_comparison(table: Any, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(json_ready(table.reset_index().to_dict("records")), indent=2))
+        return
+    headings = {
+        "difference": "diff",
+        "difference_se": "se",
+        "log_evidence": "log evid.",
+        "probability": "prob.",
+    }
+    shown = [name for name in ("elpd", "se", *headings) if name in table]
+    rows = [[str(name), *(number(row[key], 5) for key in shown)] for name, row in table.iterrows()]
+    notes = [f"{name}: {row['formula']}" for name, row in table.iterrows()]
+    if table.get("unreliable") is not None and table["unreliable"].any():
+        notes.append("! Some rows are too influential for their sampled elpd to be reliable.")
+    print(
+        Sheet(["Best first"], ["", *(headings.get(key, key) for key in shown)], rows, notes).text()
+    )
 
 
 def check_save_target(path: str | None) -> None:

@@ -2,52 +2,67 @@
 
 import numpy as np
 
+from priorfit.estimate.beliefs import Beliefs
+from priorfit.estimate.conflict import conflict
 from priorfit.estimate.inference import Inference, tail_levels
 from priorfit.estimate.least_squares import LeastSquares
-from priorfit.estimate.posterior import Beliefs, Posterior, Regime, alike
+from priorfit.estimate.posterior import Posterior
+from priorfit.estimate.regimes import Regime, alike, regimes
+from priorfit.estimate.solution import Solution
 from priorfit.numerics import Floats, Ints
 from priorfit.numerics.threads import in_threads
 
+POSTERIOR_COLUMNS = ("map", "lower", "upper", "share", "conflict", "peaks")
 _BATCH_VALUES = 4_000  # coefficients per batch, so that their mixtures stay in cache
 
 
-def compare(
-    fit: LeastSquares, beliefs: Beliefs, level: float, posterior: Posterior | None = None
+def flat_columns(
+    fit: LeastSquares, beliefs: Beliefs, inference: Inference, level: float
 ) -> dict[str, Floats]:
-    """Return arrays (g, p) by name. `posterior` saves work if one already holds all groups."""
-    inference = Inference(fit, beliefs.sigma)
-    columns = {"mle": inference.coef, "se": inference.se}
-    if not beliefs.informative:
-        # The posterior is then the t distribution of least squares, so it need not be built.
-        lower, upper = inference.interval(level)
-        share, conflict = 0 * inference.coef + 0.0, np.full(lower.shape, np.nan)
-        own = {"map": inference.coef, "lower": lower, "upper": upper, "share": share}
-        return columns | own | {"conflict": conflict, "peaks": np.ones(lower.shape)}
-    if posterior:
-        return columns | _of_posterior(posterior, level)
+    """With flat priors the posterior is the t distribution of least squares, and is not built."""
+    lower, upper = inference.interval(level)
+    found = (
+        inference.coef,
+        lower,
+        upper,
+        0 * inference.coef + 0.0,
+        np.nan * lower,
+        np.ones(lower.shape),
+    )
+    if (improper := regimes(fit, beliefs) >= Regime.UNKNOWABLE).any():
+        found = tuple(np.where(improper[:, None], np.nan, values) for values in found)  # type: ignore[assignment]
+    return dict(zip(POSTERIOR_COLUMNS, found, strict=True))
+
+
+def batched_columns(fit: LeastSquares, beliefs: Beliefs, level: float) -> dict[str, Floats]:
+    """Solve many groups under flat and normal priors, with sigma known or under 1 / sigma."""
     size = max(_BATCH_VALUES // fit.aliased.shape[1], 1)
-    batches = [s[i : i + size] for s in alike(fit, beliefs) for i in range(0, len(s), size)]
+    solvable = regimes(fit, beliefs) < Regime.UNKNOWABLE
+    batches = [
+        s[i : i + size]
+        for s in alike(fit, beliefs)
+        if solvable[s[0]]
+        for i in range(0, len(s), size)
+    ]
 
     def solve(groups: Ints) -> dict[str, Floats]:
-        return _of_posterior(Posterior(fit[groups], beliefs), level)
+        own = fit[groups]
+        return solution_columns(own, Posterior(own, beliefs), level)
 
+    columns = {name: np.full(fit.aliased.shape, np.nan) for name in POSTERIOR_COLUMNS}
     for groups, own in zip(batches, in_threads(solve, batches), strict=True):
         for name, values in own.items():
-            columns.setdefault(name, np.empty(fit.aliased.shape))[groups] = values
+            columns[name][groups] = values
     return columns
 
 
-def _of_posterior(posterior: Posterior, level: float) -> dict[str, Floats]:
-    shape = posterior.fit.aliased.shape
-    if posterior.regime is Regime.UNKNOWABLE:
-        names = ("map", "lower", "upper", "share", "conflict", "peaks")
-        return dict.fromkeys(names, np.full(shape, np.nan))
-    lower, upper = posterior.coefficients.quantiles(tail_levels(level))
+def solution_columns(fit: LeastSquares, solution: Solution, level: float) -> dict[str, Floats]:
+    lower, upper = solution.coefficients.quantiles(tail_levels(level))
     return {
-        "map": posterior.map(),
-        "lower": posterior.blanked(lower),
-        "upper": posterior.blanked(upper),
-        "share": posterior.share(),
-        "conflict": posterior.conflict(),
-        "peaks": np.bincount(posterior.peaks[0])[:, None] + np.zeros(shape),
+        "map": solution.map(),
+        "lower": solution.blanked(lower),
+        "upper": solution.blanked(upper),
+        "share": solution.share(),
+        "conflict": conflict(fit, solution.beliefs, solution.undetermined),
+        "peaks": np.bincount(solution.peaks[0])[:, None] + np.zeros(fit.aliased.shape),
     }

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack
 
+from priorfit.estimate.beliefs import Gaussian
 from priorfit.estimate.least_squares import LeastSquares
-from priorfit.numerics import Flags, Floats
+from priorfit.numerics import Flags, Floats, Ints
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -24,6 +25,12 @@ class Components:
     strength: Floats  # (g, informed)
     gap: Floats  # (g, informed)
     flat: int
+    log_volume: Floats  # (g,) the log determinant of the loadings
+
+    def __getitem__(self, groups: Ints) -> "Components":
+        own = (self.centre, self.loadings, self.strength, self.gap)
+        centre, loadings, strength, gap = (values[groups] for values in own)
+        return Components(centre, loadings, strength, gap, self.flat, self.log_volume[groups])
 
     @property
     def informed(self) -> int:
@@ -40,13 +47,12 @@ class Components:
         return self.centre[:, :, None] + self.loadings[:, :, : self.informed] @ informed
 
 
-def rescued(fit: LeastSquares, prior_sd: Floats) -> Flags:
+def rescued(fit: LeastSquares, proper: Flags) -> Flags:
     """Return (g, p): the aliased columns whose coefficient the priors determine.
 
     A column with a prior always is. One without is when moving along its direction meets a
     prior in a way that the earlier ones cannot undo.
     """
-    proper = np.isfinite(prior_sd)
     kept = fit.aliased & proper
     candidates = fit.aliased & ~proper
     if not (proper.any() and candidates.any()):
@@ -65,25 +71,25 @@ def rescued(fit: LeastSquares, prior_sd: Floats) -> Flags:
     return kept
 
 
-def diagonalise(fit: LeastSquares, kept: Flags, prior_mean: Floats, prior_sd: Floats) -> Components:
+def diagonalise(fit: LeastSquares, kept: Flags, prior: Gaussian) -> Components:
     """Return the components for groups that share their aliased columns, and the `kept` of those.
 
-    The priors say A b ~ N(a, I), with rows A scaled by 1 / sd. With b = coef + W u + N t, that
+    The priors say A b ~ N(a, I). With b = coef + W u + N t, that
     is A W u + A N t ~ N(gap, I). A QR of A N solves for t, and an SVD of the rest separates u.
     """
-    proper = np.flatnonzero(np.isfinite(prior_sd))
+    proper = np.flatnonzero(np.isfinite(prior.sd))
     centre, seen = fit.coef, fit.directions
     if fit.aliased[0].any():
         seen = seen[:, :, ~fit.aliased[0]]
-    scale = 1 / prior_sd[proper, None]
-    pull = seen[:, proper] * scale
-    gap = (prior_mean[proper] - centre[:, proper])[:, :, None] * scale
+    pull, log_volume = prior.rows @ seen[:, :-1], fit.log_volume()
+    gap = (prior.targets - centre[:, :-1] @ prior.rows.T)[:, :, None]
     unseen = fit.directions[:, :, kept]
     if count := unseen.shape[2]:
-        rows = unseen[:, proper] * scale
+        rows = prior.rows @ unseen[:, :-1]
         order = np.argsort(-np.abs(rows).max(axis=(0, 2)))  # QR is accurate with large rows first
         q, r = np.linalg.qr(rows[:, order], mode="complete")
         unseen = np.linalg.solve(r[:, :count].mT, unseen.mT).mT
+        log_volume -= np.log(np.abs(np.einsum("gii->gi", r[:, :count]))).sum(axis=1)
         pull, gap = q.mT @ pull[:, order], q.mT @ gap[:, order]
         centre = centre + (unseen @ gap[:, :count])[..., 0]
         seen = seen - unseen @ pull[:, :count]
@@ -96,7 +102,7 @@ def diagonalise(fit: LeastSquares, kept: Flags, prior_mean: Floats, prior_sd: Fl
     loadings = np.concatenate([seen, unseen], axis=2) if count else seen
     if len(proper):
         loadings[:, proper, informed : seen.shape[2]] = 0.0  # zero but for rounding
-    return Components(centre, loadings, strength, gap[..., 0], seen.shape[2] - informed)
+    return Components(centre, loadings, strength, gap[..., 0], seen.shape[2] - informed, log_volume)
 
 
 def _svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:

@@ -43,6 +43,10 @@ class LeastSquares:
         """W such that sigma^2 W W' is the covariance of the estimates."""
         return self.directions * ~self.aliased[:, None] if self.aliased.any() else self.directions
 
+    def log_volume(self) -> Floats:
+        """Return (g,): the log determinant of the directions, which are triangular."""
+        return np.log(np.einsum("gii->gi", self.directions[:, :-1])).sum(axis=1)
+
     def unit_se(self) -> Floats:
         """Return (g, p): the standard errors if sigma were 1, and NaN for aliased columns."""
         root = self.inverse_root[:, :-1]

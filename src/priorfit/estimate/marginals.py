@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
+from scipy.special import ndtr
 
 from priorfit.estimate.components import Components
 from priorfit.numerics import Floats
@@ -74,3 +75,8 @@ class Marginals:
             self.centre + scale * mixture_quantile(self.weights, shifts, sds, level)
             for level in levels
         ]
+
+    def below(self, value: float) -> Floats:
+        gaps = (value - self.centre)[..., None] - self.shifts
+        with np.errstate(divide="ignore"):  # a perfect fit has no spread
+            return self.average(ndtr(np.where(gaps == 0, -np.inf, gaps) / np.sqrt(self.variances)))

@@ -1,88 +1,173 @@
-"""The posterior of sigma, with the coefficients integrated out."""
+"""The posterior of sigma, with the coefficients integrated out or held fixed."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from priorfit.numerics import Floats, Ints
-from priorfit.numerics.quadrature import density_grid
+from priorfit.numerics.quadrature import adaptive_panels, density_grid, panel_rule
 from priorfit.numerics.roots import rising_root
+from priorfit.priors.distributions import Flat, Univariate
 
-_LEGENDRE = np.polynomial.legendre.leggauss(6)
+_STEPS = np.array([0, 1.5, 3, 5, 8, 16, 64, 256])  # first panel edges, in widths of a peak
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class NoiseDensity:
-    """The density of t = log(sigma) for g groups.
+    """The density of t = log(sigma) for g groups, or for one if there is a `prior`.
 
     Under p(sigma) = 1 / sigma, its logarithm is
         -df t - rss / (2 sigma^2) + sum_i log N(gap_i | 0, 1 + sigma^2 strength_i^2).
-    An exponential prior with mean m adds t - sigma / m.
+    Another prior adds t + log p(sigma).
     """
 
     df: Ints
     rss: Floats
     strength: Floats
     gap: Floats
-    exponential_mean: Floats | None = None
+    tail: Floats  # the order below which sigma has moments
+    prior: Univariate | None = None
+    exponential_mean: Floats | None = None  # of a prior that differs between groups
+
+    @classmethod
+    def of_residuals(cls, df: Ints, rss: Floats, prior: Univariate | None = None) -> "NoiseDensity":
+        nothing = np.empty((len(df), 0))
+        return cls(df, rss, nothing, nothing, np.ones(len(df)), prior)
 
     def __call__(self, t: Floats) -> Floats:
-        variance = np.exp(2 * t)
-        if self.exponential_mean is None:
+        """Return the log density at t (g, K), less `level`."""
+        if self.df[0] and self.rss[0]:
             # Measured from the peak of the first two terms, which cancel heavily for large df.
             x = 2 * t - np.log(self.rss / self.df)[:, None]
-            total: Floats = -self.df[:, None] / 2 * (x + np.expm1(-x))
+            total = -self.df[:, None] / 2 * (x + np.expm1(-x))
         else:
-            total = t - np.exp(t) / self.exponential_mean[:, None]
-        spread = 1 + variance[:, None, :] * self.strength[:, :, None] ** 2
-        total -= (np.log(spread) + self.gap[:, :, None] ** 2 / spread).sum(axis=1) / 2
+            total = -self.df[:, None] * t
+        if self.prior:
+            total += t + self.prior.log_density(np.exp(t))
+        elif self.exponential_mean is not None:
+            ratio = np.exp(t) / self.exponential_mean[:, None]
+            total += np.log(ratio) - ratio
+        if self.strength.size:
+            spread = 1 + np.exp(2 * t)[:, None, :] * self.strength[:, :, None] ** 2
+            total -= (np.log(spread) + self.gap[:, :, None] ** 2 / spread).sum(axis=1) / 2
         return total
 
     @property
-    def tail(self) -> Floats:
-        """Moments of sigma exist below this order: the degrees of freedom of a t distribution."""
-        proper = 0.0 if self.exponential_mean is None else np.inf
-        return self.df + self.strength.shape[1] + proper
+    def level(self) -> float:
+        df, rss = self.df[0], self.rss[0]
+        return float(-df / 2 * (np.log(rss / df) + 1)) if df and rss else 0.0
 
+    @cached_property
+    def _rule(self) -> tuple[Floats, Floats, Floats]:
+        """Edges (g, E) of cells that cover the density, and nodes (g, K) with their masses."""
+        tilt = np.clip(np.ceil(self.tail) - 1, 0, 2)
+        if self.prior is None:
+            nodes, weights = density_grid(self, *self._range(), tilt)
+            return nodes, nodes, weights
+        edges = adaptive_panels(self, self.first_edges(), tilt[0])[None]
+        nodes, widths = (values.reshape(1, -1) for values in panel_rule(edges))
+        heights = self(nodes)
+        weights = np.exp(heights - heights.max()) * widths
+        return edges, nodes, weights / weights.sum()
+
+    @cached_property
     def grid(self) -> tuple[Floats, Floats]:
-        """Return nodes (g, K) of log(sigma), and their probabilities."""
-        # Each peak lies between what the residuals alone say and what they say when the priors
-        # are taken as exact.
-        worst = self.rss + ((self.gap / self.strength) ** 2).sum(axis=1)
+        """Values of sigma (g, K), and their probabilities."""
+        return np.exp(self._rule[1]), self._rule[2]
+
+    def _worst_rss(self) -> Floats:
+        return self.rss + ((self.gap / self.strength) ** 2).sum(axis=1)
+
+    def _range(self) -> tuple[Floats, Floats]:
+        """Bracket the peaks by what the residuals say alone, and with the priors taken as exact."""
+        worst = self._worst_rss()
         if self.exponential_mean is not None:
             centre = np.log(self.exponential_mean)
-            low, high = centre - 36, np.maximum(centre, np.log(worst + 1e-300) / 2) + 4
-        else:
-            width = 6.2 / np.sqrt(self.df)
-            low = np.log(self.rss / self.tail) / 2 - np.minimum(width, 2.5)
-            high = np.log(worst / self.df) / 2 + width + 16 / self.df
-        return density_grid(self, low, high, np.minimum(self.tail - 1, 2.0))
+            return centre - 36, np.maximum(centre, np.log(worst + 1e-300) / 2) + 4
+        width = 6.2 / np.sqrt(self.df)
+        low = np.log(self.rss / (self.df + self.strength.shape[1])) / 2 - np.minimum(width, 2.5)
+        return low, np.log(worst / self.df) / 2 + width + 16 / self.df
 
-    def quantile(self, nodes: Floats, level: float) -> Floats:
-        """Return (g,) quantiles of sigma, integrating each cell of the grid by Gauss-Legendre."""
-        peak = self(nodes).max(axis=1, keepdims=True)
+    def first_edges(self) -> Floats:
+        """Return edges for one group that crowd around each place where a peak could be."""
+        df = max(self.df[0], 1)
+        centres = np.log([r / df for r in (self.rss[0], self._worst_rss()[0]) if r > 0]) / 2
+        marks = np.add.outer(centres, np.append(-_STEPS, _STEPS) / np.sqrt(2 * df)).ravel()
+        own = _landmarks(self.prior) if self.prior else np.empty(0)
+        anchors = np.concatenate([centres, own]) if len(centres) + len(own) else np.zeros(1)
+        with np.errstate(divide="ignore"):
+            low, high = np.log(self.prior.bounds if self.prior else (0.0, np.inf))
+        low, high = max(low, min(anchors.min(), high) - 40), min(high, max(anchors.max(), low) + 40)
+        edges = np.concatenate([marks, own, np.linspace(low, high, 9)])
+        return np.unique(np.clip(edges, low, high))
 
-        def mass(start: Floats, stop: Floats) -> Floats:
-            half = (stop - start)[..., None] / 2
-            points = start[..., None] + half * (_LEGENDRE[0] + 1)
-            heights = np.exp(self(points.reshape(len(nodes), -1)) - peak).reshape(points.shape)
-            return (half * heights) @ _LEGENDRE[1]
+    def log_integral(self) -> float:
+        """Return the log of the integral of the density, for one group."""
+        return log_integral(self, self._rule[0][0]) + self.level
 
-        below = np.cumsum(np.pad(mass(nodes[:, :-1], nodes[:, 1:]), ((0, 0), (1, 0))), axis=1)
+    def quantile(self, level: float) -> Floats:
+        """Return (g,) quantiles of sigma."""
+        edges = self._rule[0]
+        peak = self(self._rule[1]).max(axis=1, keepdims=True)
+
+        def masses(edges: Floats) -> Floats:
+            nodes, weights = panel_rule(edges)
+            heights = np.exp(self(nodes.reshape(len(edges), -1)) - peak)
+            return (heights.reshape(nodes.shape) * weights).sum(axis=2)
+
+        below = np.cumsum(np.pad(masses(edges), ((0, 0), (1, 0))), axis=1)
         target = level * below[:, -1:]
         cell = np.maximum((below < target).sum(axis=1, keepdims=True) - 1, 0)
-        low, high = (np.take_along_axis(nodes, cell + i, axis=1) for i in (0, 1))
+        low, high = (np.take_along_axis(edges, cell + i, axis=1) for i in (0, 1))
         missing = target - np.take_along_axis(below, cell, axis=1)
 
         def excess(t: Floats) -> tuple[Floats, Floats]:
-            return mass(low, t) - missing, np.exp(self(t) - peak)
+            return masses(np.hstack([low, t])) - missing, np.exp(self(t) - peak)
 
         return np.exp(rising_root(excess, (low + high) / 2, low, high, 1e-7 * (high - low)))[:, 0]
 
-    def sample(self, nodes: Floats, count: int, random: np.random.Generator) -> Floats:
-        """Return (1, count) draws of sigma for one group, from a histogram 256 times as fine."""
-        edges, step = np.linspace(nodes[0, 0], nodes[0, -1], 256 * nodes.size, retstep=True)
-        heights = self(edges[None] + step / 2)[0]
-        weights = np.exp(heights - heights.max())
-        chosen = random.choice(edges, count, p=weights / weights.sum())
-        return np.exp(chosen + step * random.random(count))[None]
+    def sample(self, count: int, random: np.random.Generator) -> Floats:
+        """Return draws of sigma for one group, from a histogram with 256 bins to each cell."""
+        cells = self._rule[0][0]
+        edges = np.interp(np.arange(0, len(cells) - 0.999, 1 / 256), np.arange(len(cells)), cells)
+        widths = np.diff(edges)
+        heights = self(edges[None, :-1] + widths / 2)[0]
+        weights = np.exp(heights - heights.max()) * widths
+        chosen = random.choice(len(widths), count, p=weights / weights.sum())
+        return np.exp(edges[chosen] + widths[chosen] * random.random(count))
+
+
+def log_integral(log_density: Callable[[Floats], Floats], edges: Floats) -> float:
+    nodes, weights = panel_rule(edges)
+    heights = log_density(nodes.reshape(1, -1))[0]
+    return float(heights.max() + np.log(np.exp(heights - heights.max()) @ weights.ravel()))
+
+
+def collapsed(count: Ints, rss: Floats, prior: Univariate | None) -> tuple[Floats, Floats, Floats]:
+    """Integrate sigma out of the likelihood of coefficients whose squared errors are rss (g, K).
+
+    Returns the log of the integral; v = -log E[1 / sigma^2], the log variance at which a known
+    sigma would pull on the coefficients just as hard; and the derivative of v in log(rss).
+    """
+    if prior is None:
+        return -count[:, None] / 2 * np.log(rss), np.log(rss / count[:, None]), np.ones(rss.shape)
+    found = np.empty((3, *rss.shape))
+    for index, value in np.ndenumerate(rss):
+        density = NoiseDensity.of_residuals(count[:1], np.array([value]), prior)
+        sigma, weights = (values[0] for values in density.grid)
+        mean = weights @ sigma**-2
+        slope = value * mean * (weights @ (sigma**-2 / mean - 1) ** 2) / 2
+        found[:, *index] = density.log_integral(), -np.log(mean), slope
+    return found[0], found[1], found[2]
+
+
+@lru_cache(maxsize=32)
+def _landmarks(prior: Univariate) -> Floats:
+    """Return log(sigma) at some quantiles of a prior, and at its kink if it has one."""
+    with np.errstate(all="ignore"):
+        levels = np.array([1e-9, 1e-3, 0.1, 0.5, 0.9, 1 - 1e-3, 1 - 1e-9])
+        points = prior.bounds if isinstance(prior, Flat) else prior.quantile(levels)
+        marks = np.log(np.append(points, getattr(prior, "loc", 0.0)))
+    return marks[np.abs(marks) < 250]

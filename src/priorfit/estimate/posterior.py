@@ -1,179 +1,131 @@
 """The exact posterior under flat and normal priors: a mixture of normals over sigma."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from enum import IntEnum
+import copy
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import ndtr
 
-from priorfit.estimate.components import Components, diagonalise, rescued
+from priorfit.estimate.beliefs import Beliefs
+from priorfit.estimate.components import diagonalise
 from priorfit.estimate.least_squares import LeastSquares
 from priorfit.estimate.marginals import Marginals
 from priorfit.estimate.noise import NoiseDensity
-from priorfit.estimate.peaks import peak_sigmas
-from priorfit.numerics import Flags, Floats, Ints
+from priorfit.estimate.peaks import has_mode, peak_sigmas
+from priorfit.estimate.regimes import Regime
+from priorfit.estimate.solution import Solution
+from priorfit.numerics import Floats, Ints
 from priorfit.numerics.quadrature import gauss_rule
 
 
-class Regime(IntEnum):
-    """What the rows can say about sigma."""
-
-    KNOWN = 0
-    ESTIMATED = 1
-    PERFECT = 2  # spare rows, all on the fit: 1 / sigma puts all its mass at sigma = 0
-    SATURATED = 3  # no spare rows: 1 / sigma gives no posterior, so a proper prior stands in
-    UNKNOWABLE = 4  # no spare rows, and no spread in y to scale such a prior by
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Beliefs:
-    """Independent normal priors (p,), where an infinite sd is flat, and sigma if it is known."""
-
-    mean: Floats
-    sd: Floats
-    sigma: float | None
-
-    @property
-    def informative(self) -> bool:
-        return bool(np.isfinite(self.sd).any())
-
-
-def regimes(fit: LeastSquares, sigma: float | None) -> Ints:
-    """Return the Regime of each group."""
-    if sigma is not None:
-        return np.full(len(fit.count), Regime.KNOWN)
-    exact = np.where(fit.centred_ss > 0, Regime.SATURATED, Regime.UNKNOWABLE)
-    return np.where(fit.df > 0, np.where(fit.rss > 0, Regime.ESTIMATED, Regime.PERFECT), exact)
-
-
-def alike(fit: LeastSquares, beliefs: Beliefs) -> Iterator[Ints]:
-    """Yield sets of groups that one Posterior can hold."""
-    traits = np.column_stack(
-        [regimes(fit, beliefs.sigma), fit.aliased + rescued(fit, beliefs.sd) * 2]
-    )
-    order = np.lexsort((fit.df, *traits.T))
-    yield from np.split(order, np.flatnonzero(np.diff(traits[order], axis=0).any(axis=1)) + 1)
-
-
-class Posterior:
-    """The posterior of groups that share their regime and their aliased and rescued columns."""
-
+class Posterior(Solution):
     def __init__(self, fit: LeastSquares, beliefs: Beliefs) -> None:
-        self.fit, self.beliefs = fit, beliefs
-        self.regime = Regime(regimes(fit, beliefs.sigma)[0])
-        self.kept = rescued(fit[:1], beliefs.sd)[0]
-        self.undetermined: Flags = fit.aliased[0] & ~self.kept
-        self.parts: Components = diagonalise(fit, self.kept, beliefs.mean, beliefs.sd)
-        self.noise: NoiseDensity | None = None
-        if self.regime in (Regime.ESTIMATED, Regime.SATURATED):
-            saturated = self.regime is Regime.SATURATED
-            spread = np.sqrt(fit.centred_ss / (fit.count - 1)) if saturated else None
-            self.noise = NoiseDensity(fit.df, fit.rss, self.parts.strength, self.parts.gap, spread)
+        super().__init__(fit, beliefs)
+        self.parts = diagonalise(fit, self.kept, beliefs.normal)
+        self.noise = self._noise()
+
+    def _noise(self) -> NoiseDensity | None:
+        if self.regime not in (Regime.ESTIMATED, Regime.SATURATED):
+            return None
+        fit, parts, prior = self.fit, self.parts, self.beliefs.noise_prior
+        return NoiseDensity(
+            fit.df, fit.rss, parts.strength, parts.gap, self.tail, prior, self.stand_in_mean
+        )
+
+    def widened(self, factor: float) -> "Posterior":
+        """Return enough of the posterior under priors this much wider to give its evidence."""
+        other, parts = copy.copy(self), self.parts
+        volume = parts.log_volume - parts.informed * np.log(factor)
+        other.parts = replace(
+            parts, strength=parts.strength / factor, gap=parts.gap / factor, log_volume=volume
+        )
+        other.noise = other._noise()
+        return other
+
+    @cached_property
+    def basis(self) -> Floats:
+        return np.concatenate([self.parts.centre[..., None], self.parts.loadings], axis=2)
 
     @cached_property
     def grid(self) -> tuple[Floats, Floats]:
-        """Values of sigma (g, K), and their posterior probabilities."""
-        return self._grid(self.noise)
+        ones = np.ones((len(self.fit.count), 1))
+        return self.noise.grid if self.noise else (ones * (self.beliefs.sigma or 0.0), ones)
 
-    def _grid(self, noise: NoiseDensity | None) -> tuple[Floats, Floats]:
-        if noise is None:
-            ones = np.ones((len(self.fit.count), 1))
-            return ones * (self.beliefs.sigma or 0.0), ones
-        nodes, weights = noise.grid()
-        return np.exp(nodes), weights
-
-    @property
-    def tail(self) -> Floats:
-        """For each group, the order below which sigma has finite moments."""
-        return self.noise.tail if self.noise else np.full(len(self.fit.count), np.inf)
+    def distributions(self, combined: Floats, noise: Floats | None = None) -> Marginals:
+        grid, extra = (self.grid, 0.0) if noise is None else (self._short_grid, noise)
+        return Marginals(self.parts, self.tail, combined[..., 0], combined[..., 1:], grid, extra)
 
     def sigma_quantile(self, level: float) -> Floats:
-        sigma, _ = self.grid
-        return self.noise.quantile(np.log(sigma), level) if self.noise else sigma[:, 0]
+        return self.noise.quantile(level) if self.noise else self.grid[0][:, 0]
 
     @cached_property
     def peaks(self) -> tuple[Ints, Floats]:
-        """The group of each peak of p(b | y) and its sigma, with each group's highest first."""
-        groups = np.arange(len(self.fit.count))
-        if not self.parts.informed:
-            return groups, np.zeros(len(groups))  # the peak is the same at every sigma
-        if self.regime is Regime.ESTIMATED:
-            return peak_sigmas(self.parts, self.fit.count, self.fit.rss)
-        return groups, self.sigma_quantile(0.5)
+        fit, parts, prior = self.fit, self.parts, self.beliefs.noise_prior
+        groups = np.arange(len(fit.count))
+        if not parts.informed:
+            return groups, self.blanked(parts.centre)  # the peak is the same at every sigma
+        if self.regime is Regime.ESTIMATED and has_mode(fit, prior):
+            groups, sigma = peak_sigmas(parts, fit.count, fit.rss, prior)
+        else:
+            sigma = self.sigma_quantile(0.5)
+        own = parts[groups]
+        return groups, self.blanked(own.combine(own.given(sigma[:, None])[0])[..., 0])
 
-    def mode_at(self, sigma: Floats) -> Floats:
-        """Return (g, p, K): the most probable coefficients at each sigma (g, K)."""
-        return self.blanked(self.parts.combine(self.parts.given(sigma)[0]))
-
-    def map(self) -> Floats:
-        groups, sigma = self.peaks
-        return self.mode_at(sigma[np.diff(groups, prepend=-1) > 0, None])[..., 0]
-
-    def blanked(self, values: Floats) -> Floats:
-        """Keep the p coefficients of (g, p + 1, ...), with NaN for those nothing determines."""
-        values = values[:, :-1].copy()
-        values[:, self.undetermined] = np.nan
-        return values
-
-    @cached_property
-    def coefficients(self) -> Marginals:
-        return Marginals(self.parts, self.tail, self.parts.centre, self.parts.loadings, self.grid)
+    def _mean_variances(self, power: int) -> Floats:
+        """Return (g, 1, m): the variance of each component times sigma^power, averaged."""
+        parts, (sigma, weights) = self.parts, self.grid
+        weights = weights * sigma**power
+        result = (
+            np.ones((len(sigma), 1, parts.loadings.shape[2])) * weights.sum(axis=1)[:, None, None]
+        )
+        result[:, :, : parts.informed] = weights[:, None] @ parts.given(sigma)[1].mT
+        flat = slice(parts.informed, parts.informed + parts.flat)
+        result[:, 0, flat] = (weights * sigma**2).sum(axis=1, keepdims=True)
+        return result
 
     def share(self) -> Floats:
-        """Return (g, p): the diagonal of (P + X'X / sigma^2)^-1 P, averaged over sigma."""
-        marginals = self.coefficients
-        return self.blanked(marginals.average(marginals.variances)) / self.beliefs.sd**2
-
-    def conflict(self) -> Floats:
-        """Return (g, p): how often the prior expects an MLE as far from its mean as this one.
-
-        Sigma is averaged over what the residuals alone say. Its posterior would hide a conflict,
-        because a conflict makes it larger.
-        """
-        fit, beliefs = self.fit, self.beliefs
-        tails = np.full(fit.aliased.shape, np.nan)
-        proper = np.flatnonzero(np.isfinite(beliefs.sd))
-        if self.regime is Regime.SATURATED or not len(proper):
-            return tails
-        nothing = np.empty((len(fit.count), 0))
-        sigma, weights = self._grid(self.noise and NoiseDensity(fit.df, fit.rss, nothing, nothing))
-        spread = np.hypot(beliefs.sd[proper, None], fit.unit_se()[:, proper, None] * sigma[:, None])
-        distance = np.abs(fit.coef[:, proper] - beliefs.mean[proper])[..., None]
-        tails[:, proper] = 2 * np.einsum("grk,gk->gr", ndtr(-distance / spread), weights)
-        # The MLE of a column that has a collinear twin holds the twin's effect too.
-        tails[fit.directions[:, :-1][:, :, self.kept].any(axis=2)] = np.nan
-        return tails
+        loadings, total = self.parts.loadings, np.zeros(self.parts.centre.shape)
+        for rows, power in ((self.beliefs.normal.rows, 0), (self.beliefs.conjugate.rows, -2)):
+            if len(rows):
+                pulled = rows.T @ (rows @ loadings[:, :-1])
+                total[:, :-1] += (loadings[:, :-1] * self._mean_variances(power) * pulled).sum(
+                    axis=2
+                )
+        return self.blanked(total)
 
     def covariance(self) -> Floats:
-        """Return (g, p + 1, p + 1), as if every variance existed."""
         parts, (sigma, weights) = self.parts, self.grid
-        means, variances = parts.given(sigma)
+        means, _ = parts.given(sigma)
         spread = (means - means @ weights[:, :, None]) * np.sqrt(weights)[:, None]
-        between = parts.loadings[:, :, : parts.informed] @ spread
-        within = np.ones((len(sigma), 1, parts.loadings.shape[2]))
-        within[:, :, : parts.informed] = weights[:, None] @ variances.mT
-        flat = slice(parts.informed, parts.informed + parts.flat)
-        within[:, 0, flat] = (weights * sigma**2).sum(axis=1, keepdims=True)
-        root = parts.loadings * np.sqrt(within)
-        return root @ root.mT + between @ between.mT
+        between = (parts.loadings[:, :, : parts.informed] @ spread)[0]
+        within = (parts.loadings * np.sqrt(self._mean_variances(0)))[0]
+        return within @ within.T + between @ between.T
 
     def sample(self, count: int, random: np.random.Generator) -> tuple[Floats, Floats]:
-        """Return independent draws for one group: coefficients (count, p) and sigma (count,)."""
-        parts, (sigma, _) = self.parts, self.grid
-        if self.noise:
-            sigma = self.noise.sample(np.log(sigma), count, random)
-        else:
-            sigma = np.repeat(sigma, count, axis=1)
-        means, variances = parts.given(sigma)
+        parts = self.parts
+        sigma = self.noise.sample(count, random) if self.noise else np.repeat(self.grid[0], count)
+        means, variances = parts.given(sigma[None])
         draws = random.standard_normal((1, parts.loadings.shape[2], count))
         draws[:, : parts.informed] = means + np.sqrt(variances) * draws[:, : parts.informed]
         draws[:, parts.informed : parts.informed + parts.flat] *= sigma
-        return self.blanked(parts.centre[:, :, None] + parts.loadings @ draws)[0].T, sigma[0]
+        return (parts.centre[:, :, None] + parts.loadings @ draws)[0].T, sigma
+
+    def log_evidence(self) -> float:
+        fit, parts, beliefs = self.fit, self.parts, self.beliefs
+        if self.noise:
+            prior = beliefs.noise_prior
+            value = self.noise.log_integral() - (
+                prior.log_mass() if prior and prior.proper else 0.0
+            )
+        else:
+            known = NoiseDensity(fit.df, fit.rss, parts.strength, parts.gap, self.tail)
+            value = known(np.log(self.grid[0]))[0, 0] + known.level
+        # Each component that no normal prior covers integrates to sigma sqrt(2 pi).
+        constant = (parts.flat - fit.count[0]) / 2 * np.log(2 * np.pi) + parts.log_volume[0]
+        return float(value + constant + beliefs.normal.log_det + beliefs.conjugate.log_det)
 
     @cached_property
-    def short_grid(self) -> tuple[Floats, Floats]:
+    def _short_grid(self) -> tuple[Floats, Floats]:
         """A grid for one group with as few nodes as its accuracy allows, for many predictions."""
         sigma, weights = self.grid
         if not (self.noise and self.parts.informed):

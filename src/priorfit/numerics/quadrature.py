@@ -8,6 +8,7 @@ from priorfit.numerics import Floats
 
 _DEPTH = 34.0  # densities below e^-34 of the peak add nothing in float64
 _LONGEST_STEP = 0.125
+_LEGENDRE = np.polynomial.legendre.leggauss(8)
 _SHARPEST_BEND = 0.3  # second difference of the log density at a peak: about 2 nodes per sd
 
 
@@ -77,3 +78,33 @@ def gauss_rule(points: Floats, weights: Floats, size: int) -> tuple[Floats, Floa
     centres, spreads = recurrence(points, weights, size)
     nodes, vectors = np.linalg.eigh(np.diag(centres) + np.diag(spreads, -1))
     return nodes, weights.sum() * vectors[0] ** 2
+
+
+def panel_rule(edges: Floats) -> tuple[Floats, Floats]:
+    """Return Gauss-Legendre nodes and weights (..., panels, 8) between successive edges."""
+    half = np.diff(edges)[..., None] / 2
+    return edges[..., :-1, None] + half * (_LEGENDRE[0] + 1), half * _LEGENDRE[1]
+
+
+def adaptive_panels(log_density: Callable[[Floats], Floats], edges: Floats, tilt: float) -> Floats:
+    """Return edges on which `panel_rule` integrates one density, which may have kinks at `edges`.
+
+    Panels are halved until halving changes nothing, also for the density times exp(tilt * t).
+    Those at the ends that hold no mass are left out.
+    """
+    while True:
+        halved = np.sort(np.concatenate([edges, (edges[:-1] + edges[1:]) / 2]))
+        (coarse, coarse_weights), (fine, fine_weights) = panel_rule(edges), panel_rule(halved)
+        nodes = np.concatenate([coarse, fine.reshape(-1, 16)], axis=1)
+        heights = log_density(nodes.reshape(1, -1)).reshape(nodes.shape)
+        both = np.stack([heights, heights + tilt * nodes])
+        masses = np.exp(both - both.max(axis=(1, 2), keepdims=True))
+        masses *= np.concatenate([coarse_weights, fine_weights.reshape(-1, 16)], axis=1)
+        rough, exact = masses[..., :8].sum(axis=2), masses[..., 8:].sum(axis=2)
+        total = np.maximum(rough, exact).sum(axis=1, keepdims=True)
+        unsettled = (np.abs(rough - exact) > 1e-10 * total).any(axis=0) & (np.diff(edges) > 1e-12)
+        if not unsettled.any() or len(edges) > 400:
+            filled = np.flatnonzero((exact > 1e-16 * total).any(axis=0))
+            return edges[filled[0] : filled[-1] + 2]
+        quarters = edges[:-1][unsettled, None] + np.diff(edges)[unsettled, None] * [0.25, 0.5, 0.75]
+        edges = np.union1d(edges, quarters)

@@ -1,62 +1,133 @@
-"""Which prior belongs to which coefficient."""
+"""Which prior belongs to which coefficients."""
 
+import math
 import unicodedata
 from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
 
 from priorfit.errors import PriorError, suggestion
-from priorfit.priors.distributions import Flat, Prior
+from priorfit.priors.distributions import Flat, Horseshoe, Normal, Prior, Univariate
+from priorfit.priors.joint import Joint, MultivariateNormal, NormalInverseGamma, Weak
+from priorfit.priors.positive import Positive, restricted_to_positive
 
-Priors = Prior | Mapping[str, Prior] | None
+Name = str | tuple[str, ...]
+Named = Mapping[Name, Prior]
+Priors = Prior | Mapping[Any, Prior] | None
+Sigma = float | Univariate | Weak | None  # known, a prior, or the default 1 / sigma
+Block = tuple[Prior, list[int]]  # a prior, and its coefficients in order
 
 EVERY_SLOPE = "*"
 
 
-def by_name(priors: Priors) -> dict[str, Prior]:
+def by_name(priors: Priors) -> dict[Name, Prior]:
     """Check what was passed as `priors=` and return it as {name: prior}."""
     if priors is None:
         return {}
-    named = dict(priors) if isinstance(priors, Mapping) else {EVERY_SLOPE: priors}
+    named: dict[Name, Prior] = (
+        dict(priors) if isinstance(priors, Mapping) else {EVERY_SLOPE: priors}
+    )
     for name, prior in named.items():
-        if not isinstance(name, str) or not isinstance(prior, Prior):
+        if not (isinstance(prior, Prior) and name and all(isinstance(n, str) for n in parts(name))):
             raise PriorError(
                 f"Cannot use {name!r}: {prior!r} as a prior. Give one name and one distribution "
                 "for each, such as priors={'educ': Normal(0.06, 0.005)}."
             )
+        if isinstance(prior, Positive):
+            raise PriorError(
+                f"{type(prior).__name__} is a prior for sigma: pass it as sigma=. For a positive "
+                "coefficient, bound its prior, as in Normal(0, 1, lower=0)."
+            )
     return named
 
 
-def check_names(priors: Mapping[str, Prior], names: Sequence[str]) -> None:
+def checked_sigma(sigma: object) -> Sigma:
+    """Check a value of `sigma=` that is not a column."""
+    if sigma is None or isinstance(sigma, Weak):
+        return sigma
+    if isinstance(sigma, Univariate) and not isinstance(sigma, Horseshoe):
+        return restricted_to_positive(sigma)
+    if isinstance(sigma, bool) or not isinstance(sigma, Real) or not 0 < float(sigma) < math.inf:
+        raise PriorError(
+            "sigma must be a positive number, a column of known errors, or a prior such as "
+            f"Exponential(1), not {sigma!r}. Leave it out to estimate it from the rows."
+        )
+    return float(sigma)
+
+
+def solved_together(priors: Named, sigma: Sigma) -> bool:
+    """Say whether many groups can share one solver call, which needs plain normal priors."""
+    plain = (
+        isinstance(prior, MultivariateNormal)
+        or (isinstance(prior, Flat | Normal) and not prior.bounded)
+        for prior in priors.values()
+    )
+    return all(plain) and not isinstance(sigma, Prior)
+
+
+def with_default_sigma(priors: Named, sigma: Sigma) -> Sigma:
+    """Weak() as the prior of every slope is also that of sigma, unless sigma has its own."""
+    conjugate = any(isinstance(prior, NormalInverseGamma) for prior in priors.values())
+    weak = any(isinstance(priors.get(name), Weak) for name in (EVERY_SLOPE, "mean"))
+    return Weak() if sigma is None and weak and not conjugate else sigma
+
+
+def parts(name: Name) -> tuple[str, ...]:
+    return name if isinstance(name, tuple) else (name,)
+
+
+def check_names(priors: Named, names: Sequence[str]) -> None:
     """Refuse priors that would reach no coefficient, and two priors under one name."""
     known = {prior_key(name): name for name in names} if priors else {}
-    given: dict[str, str] = {}
-    for name in priors:
-        if name == EVERY_SLOPE and names[1:] == ["Intercept"]:
+    given = set()
+    for key, prior in priors.items():
+        if (
+            key == EVERY_SLOPE
+            and names[1:] == ["Intercept"]
+            and not isinstance(prior, Weak | Joint)
+        ):
             raise PriorError(
                 "One prior for every slope was given, but the formula has no slopes. "
                 f"Name the coefficient: {names[0]!r}."
             )
-        if name != EVERY_SLOPE and prior_key(name) not in known:
-            raise PriorError(
-                f"A prior was given for {name!r}, which is not a coefficient or term of the "
-                f"model. {suggestion(name, known.values())}"
-            )
-        if (first := given.setdefault(prior_key(name), name)) != name:
-            raise PriorError(f"{first!r} and {name!r} are the same name. Keep one of the priors.")
+        for name in parts(key):
+            if key != EVERY_SLOPE and prior_key(name) not in known:
+                advice = (
+                    "Pass it as sigma=." if name == "sigma" else suggestion(name, known.values())
+                )
+                raise PriorError(
+                    f"A prior was given for {name!r}, which is not a coefficient or term of the "
+                    f"model. {advice}"
+                )
+            if prior_key(name) in given:
+                raise PriorError(f"Two priors were given for {name!r}. Keep one.")
+            given.add(prior_key(name))
 
 
-def assign(priors: Mapping[str, Prior], names: Sequence[str], terms: Sequence[str]) -> list[Prior]:
-    """Return each coefficient's prior: its own, or else its term's, or else that of every slope."""
-    flat = Flat()
+def assign(priors: Named, names: Sequence[str], terms: Sequence[str]) -> list[Block]:
+    """Give each coefficient its own prior, or else its term's, or else that of every slope."""
     if not priors:
-        return [flat] * len(names)
-    given = {prior_key(name): prior for name, prior in priors.items()}
-    slopes = given.get(EVERY_SLOPE, flat)
-    return [
-        given.get(prior_key(name))
-        or given.get(prior_key(term))
-        or (flat if term == "Intercept" else slopes)
-        for name, term in zip(names, terms, strict=True)
-    ]
+        return []
+    members: dict[str, list[int]] = {}
+    for j, term in enumerate(terms):
+        members.setdefault(prior_key(term), []).append(j)
+    own = {prior_key(name): j for j, name in enumerate(names)}
+    named = {own.get(prior_key(name)) for key in priors for name in parts(key)}
+    blocks, taken = [], set()
+    for key, prior in priors.items():
+        chosen: list[int] = []
+        for name in map(prior_key, parts(key)):
+            chosen += (
+                [own[name]] if name in own else [j for j in members.get(name, ()) if j not in named]
+            )
+        blocks.append((prior, chosen))
+        taken.update(chosen)
+    if (every := priors.get(EVERY_SLOPE)) is not None:
+        rest = [j for j in range(len(names)) if j not in taken]
+        slopes = [j for j in rest if terms[j] != "Intercept"]
+        whole = isinstance(every, Joint) and (every.size == len(rest) or not slopes)
+        blocks.append((every, rest if whole or isinstance(every, Weak) else slopes))
+    return [block for block in blocks if block[1]]
 
 
 def prior_key(name: str) -> str:

@@ -13,14 +13,18 @@ _LABEL_ROOM = 24  # longer labels move to a line of their own, and cost the numb
 
 
 def coefficient_sheet(
-    title: Sequence[str], table: pd.DataFrame, notes: Sequence[str], level: float, known_sigma: bool
+    title: Sequence[str],
+    table: pd.DataFrame,
+    notes: Sequence[str],
+    level: float,
+    with_priors: bool,
+    known_sigma: bool,
 ) -> Sheet:
     """Return the fullest layout that fits the terminal. The table's index holds the labels."""
     tails = [f"{50 * (1 - level):.4g}%", f"{50 * (1 + level):.4g}%"]
     records = table.to_dict("records")
-    with_priors = bool((table["prior"] != "flat").any())
     if with_priors:
-        header = ["prior", "MLE", "se", "MAP", *tails, "share"]
+        header = ["prior", "MLE", "se", "mean" if "mean" in table else "MAP", *tails, "share"]
     else:
         header = ["MLE = MAP", "se", *(["z" if known_sigma else "t", "p"] * ("p" in table)), *tails]
     needed = min(max(map(len, table.index)), _LABEL_ROOM)
@@ -52,7 +56,10 @@ def _compared(row: dict[Any, Any], digits: int) -> list[str]:
         row["prior"],
         number(row["mle"], digits, row["se"]),
         number(row["se"], min(digits - 1, 3)),
-        *(number(row[key], digits, spread) for key in ("map", "lower", "upper")),
+        *(
+            number(row[key], digits, spread)
+            for key in ("mean" if "mean" in row else "map", "lower", "upper")
+        ),
         ""
         if row["prior"] == "flat"
         else share + ("!" if row["conflict"] < CONFLICT_LEVEL else " "),

@@ -27,8 +27,8 @@ class Sheet:
         return WIDTH - sum(width + 2 for width in self.widths()[1:])
 
     def text(self) -> str:
-        title = [line for text in self.title for line in _wrapped(text)]
-        notes = [line for text in self.notes for line in _wrapped(text)]
+        title = [line for text in self.title for line in wrapped(text)]
+        notes = [line for text in self.notes for line in wrapped(text)]
         return "\n\n".join("\n".join(part) for part in (title, self._body(), notes) if part)
 
     def _body(self) -> list[str]:
@@ -102,7 +102,7 @@ def _width(text: str) -> int:
     return len(text) + wide - sum(bool(unicodedata.combining(c)) for c in text)
 
 
-def _wrapped(text: str) -> list[str]:
+def wrapped(text: str) -> list[str]:
     return textwrap.wrap(printable(text), WIDTH, subsequent_indent="  ", break_on_hyphens=False)
 
 
@@ -111,5 +111,5 @@ def _lines(row: Sequence[str], widths: Sequence[int]) -> list[str]:
     label, *cells = row
     values = "".join(" " * (w + 2 - _width(c)) + c for c, w in zip(cells, widths[1:], strict=True))
     if _width(label) > widths[0]:
-        return [*_wrapped(label), (" " * widths[0] + values).rstrip()]
+        return [*wrapped(label), (" " * widths[0] + values).rstrip()]
     return [(printable(label) + " " * (widths[0] - _width(label)) + values).rstrip()]

@@ -1,23 +1,40 @@
 """A fit: the summary of the rows, and the priors."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from types import EllipsisType
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from priorfit.design.design import Design
 from priorfit.errors import DataError, PriorError
+from priorfit.estimate.prior_draws import sample_prior
+from priorfit.numerics import Floats
 from priorfit.numerics.folding import fold
 from priorfit.priors.distributions import Flat, Prior
-from priorfit.priors.matching import EVERY_SLOPE, Priors, by_name, check_names, prior_key
+from priorfit.priors.matching import (
+    EVERY_SLOPE,
+    Name,
+    Named,
+    Priors,
+    Sigma,
+    by_name,
+    check_names,
+    checked_sigma,
+    parts,
+    prior_key,
+)
 from priorfit.results import presentation
-from priorfit.results.estimates import LikelihoodEstimate, ModeEstimate, PosteriorEstimate
-from priorfit.results.model import Model, known_sigma
-from priorfit.results.prediction import Interval
+from priorfit.results.draws import Seed, draws_frame, generator
+from priorfit.results.mle import LikelihoodEstimate
+from priorfit.results.model import Model
+from priorfit.results.posterior import ModeEstimate, PosteriorEstimate
+from priorfit.results.prediction import Interval, predictive_draws
+from priorfit.results.scoring import LeaveOneOut, log_evidence, require_proper, score_rows
 from priorfit.results.storage import Saved, reading_fit, write_fit
 from priorfit.scan.inputs import source_for
 from priorfit.scan.learning import with_fixed_states
@@ -31,8 +48,8 @@ class Fit:
 
     _design: Design
     _tally: Tally
-    _priors: Mapping[str, Prior]
-    _sigma: float | None
+    _priors: Named
+    _sigma: Sigma
 
     @cached_property
     def _model(self) -> Model:
@@ -45,6 +62,7 @@ class Fit:
     def _checked(self) -> "Fit":
         check_names(self._priors, self._model.coding.prior_names())
         self._model.check_data()
+        self._model.check_priors()
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -60,7 +78,7 @@ class Fit:
         return self._design.formula.text
 
     @property
-    def priors(self) -> dict[str, Prior]:
+    def priors(self) -> dict[Name, Prior]:
         """The priors as they were given. The name "*" stands for every slope."""
         return dict(self._priors)
 
@@ -120,9 +138,7 @@ class Fit:
     def _repr_html_(self) -> str:
         return presentation.sheet(self._model, 0.95).html()
 
-    def refit(
-        self, priors: Priors | EllipsisType = ..., sigma: float | str | EllipsisType | None = ...
-    ) -> "Fit":
+    def refit(self, priors: Priors | EllipsisType = ..., sigma: Any = ...) -> "Fit":
         """Return the fit under other priors, without reading any row.
 
         An argument that is left out stays as it is. `priors` replaces all the priors, so
@@ -136,7 +152,7 @@ class Fit:
                     "Errors per row are part of the summary, so they cannot be added or changed "
                     "without the rows. Fit the rows again."
                 )
-            new = replace(new, _sigma=known_sigma(sigma))
+            new = replace(new, _sigma=checked_sigma(sigma))
         return new._checked()
 
     def update(self, data: Any, y: Any = None, *, weights: Any = None, sigma: Any = None) -> "Fit":
@@ -145,8 +161,6 @@ class Fit:
         Pass the rows as the first ones were passed: a frame or path, `X, y`, or values, with
         `weights` and `sigma` if those were arrays. Transforms keep the state they first learnt.
         """
-        if self._design.entry == "arrays" and isinstance(data, tuple) and y is None:
-            data, y = data
         source = source_for(self._design, data, y, weights, sigma)
         later = tally_source(self._design, source, self._tally.account)
         if learnt := with_fixed_states(self._design)[1]:
@@ -154,6 +168,35 @@ class Fit:
             note = f"The first rows fixed the meaning of {labels}; later rows did not change it."
             later = later.merge(Tally(None, Account(notes=(note,))))
         return replace(self, _tally=self._tally.merge(later))._checked()
+
+    def log_evidence(self) -> float:
+        """Return log p(y), the probability density of the rows under the priors, all proper."""
+        return log_evidence(self._model)
+
+    def loo(
+        self, data: Any, y: Any = None, *, weights: Any = None, sigma: Any = None
+    ) -> LeaveOneOut:
+        """Return leave-one-out predictive accuracy, given the rows as `update` takes them."""
+        return score_rows(self._model, source_for(self._design, data, y, weights, sigma), data)
+
+    def sample_prior(self, n: int, seed: Seed = None) -> pd.DataFrame:
+        """Return n draws from the priors, with a column per coefficient and one for `sigma`."""
+        return draws_frame(self._model, *self._prior_draws(n, generator(n, seed)))
+
+    def sample_prior_predictive(
+        self, new: Any = None, n: int = 1000, seed: Seed = None, *, weights: Any = None
+    ) -> pd.DataFrame:
+        """Return n joint draws of what the priors expect: a column per row of `new`."""
+        model, random = self._model, generator(n, seed)
+        draws, sigma = self._prior_draws(n, random)
+        nothing = np.zeros(draws.shape[1], dtype=bool)
+        return predictive_draws(
+            model, (model.moments.at_origin(draws), sigma), nothing, new, weights, random
+        )
+
+    def _prior_draws(self, n: int, random: np.random.Generator) -> tuple[Floats, Floats]:
+        require_proper(self._model, "drawing from the priors")
+        return sample_prior(self._model.beliefs, n, random)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the summary and the priors to a file that `load` reads. No row is written."""
@@ -168,18 +211,18 @@ def load(path: str | os.PathLike[str]) -> Fit:
 
 def merge(fits: Iterable[Fit]) -> Fit:
     """Return the fit of all the rows of these fits, with their common priors counted once."""
-    parts = list(fits) if isinstance(fits, Iterable) else []
-    if not parts or not all(isinstance(part, Fit) for part in parts):
+    given = list(fits) if isinstance(fits, Iterable) else []
+    if not given or not all(isinstance(part, Fit) for part in given):
         raise DataError("merge takes a list of one or more fits, as in merge([first, second]).")
-    first = _settings(parts[0])
-    for number, part in enumerate(parts[1:], start=2):
+    first = _settings(given[0])
+    for number, part in enumerate(given[1:], start=2):
         for name, value in _settings(part).items():
             if value != first.get(name):
                 raise DataError(
                     f"Fits 1 and {number} cannot be merged, because they differ in {name}: "
                     f"{first.get(name)} against {value}. {_REMEDIES.get(name, _SAME_STATE)}"
                 )
-    return replace(parts[0], _tally=fold(Tally.merge, (part._tally for part in parts)))._checked()
+    return replace(given[0], _tally=fold(Tally.merge, (part._tally for part in given)))._checked()
 
 
 _SAME_STATE = (
@@ -195,7 +238,7 @@ _REMEDIES = {
 
 def _settings(fit: Fit) -> dict[str, object]:
     design = fit._design
-    priors = {prior_key(name): prior for name, prior in fit._priors.items()}
+    priors = {", ".join(map(prior_key, parts(name))): prior for name, prior in fit._priors.items()}
     # A flat prior is the default, unless it overrides the prior of a term or of every slope.
     if not any(name == EVERY_SLOPE or "[" in name for name in priors) or {*priors.values()} == {
         Flat()

@@ -10,12 +10,10 @@ import pandas as pd
 
 from priorfit.design.design import Design
 from priorfit.errors import DataError, PriorfitError, plural
-from priorfit.estimate.comparison import compare
-from priorfit.estimate.posterior import Regime, regimes
+from priorfit.estimate.sampled import Sampled
 from priorfit.numerics import Ints
 from priorfit.numerics.threads import in_threads
-from priorfit.priors.distributions import Prior
-from priorfit.priors.matching import check_names, prior_key
+from priorfit.priors.matching import Named, Sigma, check_names, parts, prior_key
 from priorfit.report.coefficients import coefficient_sheet
 from priorfit.report.sheet import Sheet
 from priorfit.results.fit import Fit
@@ -29,7 +27,7 @@ from priorfit.summary.summary import Summary
 
 NUMBERS = ("mle", "se", "map", "lower", "upper", "share", "conflict")
 COLUMNS = ("term", "n", "prior", *NUMBERS, "note")
-_MARKS = ("", "two peaks", "perfect fit", "collinear", "too few rows")
+_MARKS = ("", "two peaks", "perfect fit", "collinear", "too few rows", "not converged")
 _SHOWN_ROWS = 60
 _BATCH_PRODUCTS = 500_000
 
@@ -43,13 +41,13 @@ class Batch:
     summary: Summary | str
 
 
-def batches_of(design: Design, summary: Summary) -> list[Batch]:
+def batches_of(design: Design, summary: Summary, together: bool) -> list[Batch]:
     """Split groups by the levels that they have, since those decide their coefficients."""
     present = np.column_stack([summary.count > 0, summary.cell_counts > 0])
     order = np.lexsort(present.T)
     batches = []
     for alike in np.split(order, np.flatnonzero(np.diff(present[order], axis=0).any(axis=1)) + 1):
-        step = max(_BATCH_PRODUCTS // summary.gram.shape[1] ** 2, 1)
+        step = max(_BATCH_PRODUCTS // summary.gram.shape[1] ** 2, 1) if together else 1
         for groups in (alike[i : i + step] for i in range(0, len(alike), step)):
             own = summary if len(groups) == len(order) else summary[groups]
             batches.append(Batch(groups, design, own if present[groups[0], 0] else NO_ROWS))
@@ -64,8 +62,8 @@ class GroupFits(Mapping[Any, Fit]):
     _labels: pd.Index
     _batches: Sequence[Batch]
     _account: Account
-    _priors: Mapping[str, Prior]
-    _sigma: float | None
+    _priors: Named
+    _sigma: Sigma
 
     __eq__, __hash__ = object.__eq__, object.__hash__
 
@@ -79,7 +77,9 @@ class GroupFits(Mapping[Any, Fit]):
             if isinstance(batch.summary, str):
                 return batch.summary
             try:
-                return Model(batch.design, batch.summary, self._account, self._priors, self._sigma)
+                made = Model(batch.design, batch.summary, self._account, self._priors, self._sigma)
+                made.prior_labels  # noqa: B018 (priors that do not suit these groups raise here)
+                return made
             except PriorfitError as error:  # such as a reference level that these groups lack
                 return str(error)
 
@@ -125,7 +125,11 @@ class GroupFits(Mapping[Any, Fit]):
         if isinstance(model, str):
             raise DataError(f"The group {key!r} has no fit: {model}")
         own = set(map(prior_key, ("*", *model.coding.prior_names())))
-        priors = {name: prior for name, prior in self._priors.items() if prior_key(name) in own}
+        priors = {
+            name: prior
+            for name, prior in self._priors.items()
+            if own.issuperset(map(prior_key, parts(name)))
+        }
         account = replace(
             self._account, missing={}, dropped={}
         )  # those are counted over all groups
@@ -146,7 +150,7 @@ class GroupFits(Mapping[Any, Fit]):
         rank[self._keys.index] = np.arange(len(self))
         widths = np.empty(len(self), np.intp)
         for batch, model in zip(self._batches, self._models, strict=True):
-            widths[rank[batch.groups]] = 1 if isinstance(model, str) else len(model.priors)
+            widths[rank[batch.groups]] = 1 if isinstance(model, str) else len(model.prior_labels)
         starts, size = np.cumsum(widths) - widths, widths.sum()
         numbers = {name: np.full(size, np.nan) for name in NUMBERS}
         counts, texts = (
@@ -159,12 +163,12 @@ class GroupFits(Mapping[Any, Fit]):
             if isinstance(model, str):
                 texts["note"].put(first, [model])
                 continue
-            rows = first + np.arange(len(model.priors))
+            rows = first + np.arange(len(model.prior_labels))
             for name, column in numbers.items():
                 column[rows] = found[name]
             counts[rows] = model.summary.count[:, None]
             texts["term"].put(rows, model.coding.names)
-            texts["prior"].put(rows, list(map(str, model.priors)))
+            texts["prior"].put(rows, model.prior_labels)
             texts["note"].put(rows, _MARKS, found["mark"])
         own = {name: text.column() for name, text in texts.items()} | numbers | {"n": counts}
         keys = {name: self._keys[name].array.repeat(widths) for name in self._by}
@@ -181,7 +185,8 @@ class GroupFits(Mapping[Any, Fit]):
         marked = keys.assign(**{_free("note", self._by): table["note"]})[
             table["note"] != ""
         ].drop_duplicates()
-        notes = [LEGEND] * bool((~table["prior"].isin(["flat", ""])).any()) + self.notes
+        informed = any(isinstance(m, Model) and m.beliefs.informative for m in self._models)
+        notes = [LEGEND] * informed + self.notes
         for note, rows in marked.groupby(marked.columns[-1]):
             names = "; ".join(_spelt(rows.iloc[:5, :-1]))
             notes.append(
@@ -200,7 +205,9 @@ class GroupFits(Mapping[Any, Fit]):
             f"{self._batches[0].design.formula.text}, by {', '.join(self._by)}",
             f"{plural(self.n, 'row')} in {plural(len(self), 'group')}",
         ]
-        return coefficient_sheet(title, shown.set_axis(labels), notes, level, bool(self._sigma))
+        return coefficient_sheet(
+            title, shown.set_axis(labels), notes, level, informed, bool(self._sigma)
+        )
 
     def to_text(self, level: float = 0.95) -> str:
         """Return what `print` shows, with intervals at this level."""
@@ -230,10 +237,12 @@ def _solved(model: Model | str, level: float) -> dict[str, Any]:
     if isinstance(model, str):
         return {}
     fit = model.fit
-    found = compare(fit, model.beliefs, level)
-    perfect = regimes(fit, model.beliefs.sigma) == Regime.PERFECT
-    few = fit.count < fit.aliased.shape[1] if model.beliefs.sigma else fit.df <= 0
-    problems = [found["peaks"][:, 0] > 1, perfect, fit.aliased.any(axis=1), few]
+    found = model.columns(level)
+    perfect = (fit.rss == 0) & (not model.known_sigma)
+    solution = model.solution if model.beliefs.sampled and not model.obstacle else None
+    stuck = np.full(len(perfect), isinstance(solution, Sampled) and not solution.run.converged)
+    few = fit.count < fit.aliased.shape[1] if model.known_sigma else fit.df <= 0
+    problems = [found["peaks"][:, 0] > 1, perfect, fit.aliased.any(axis=1), few, stuck]
     return found | {"mark": np.select(problems[::-1], range(len(problems), 0, -1))[:, None]}
 
 

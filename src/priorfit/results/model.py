@@ -1,9 +1,7 @@
 """A summary and its priors, solved: what every view of a fit draws on."""
 
-import math
 from collections.abc import Mapping
 from functools import cached_property
-from numbers import Real
 
 import numpy as np
 import pandas as pd
@@ -11,13 +9,27 @@ import pandas as pd
 from priorfit.design.coding import Coding
 from priorfit.design.design import Design
 from priorfit.design.factors import lookalikes
-from priorfit.errors import DataError, EstimateError, PriorError
+from priorfit.errors import DataError, EstimateError, listing
+from priorfit.estimate.beliefs import Beliefs
+from priorfit.estimate.comparison import (
+    POSTERIOR_COLUMNS,
+    batched_columns,
+    flat_columns,
+    solution_columns,
+)
+from priorfit.estimate.components import rescued
 from priorfit.estimate.inference import Inference
-from priorfit.estimate.least_squares import LeastSquares, least_squares
-from priorfit.estimate.posterior import Beliefs, Posterior, Regime, regimes
+from priorfit.estimate.least_squares import LeastSquares
+from priorfit.estimate.moments import Moments
+from priorfit.estimate.posterior import Posterior
+from priorfit.estimate.regimes import Regime, regimes
+from priorfit.estimate.resolving import Resolved, resolve
+from priorfit.estimate.sampled import Sampled
+from priorfit.estimate.solution import Solution
 from priorfit.numerics import Floats
-from priorfit.priors.distributions import Normal, Prior
-from priorfit.priors.matching import assign
+from priorfit.priors.distributions import Horseshoe
+from priorfit.priors.joint import Joint, NormalInverseGamma
+from priorfit.priors.matching import Named, Sigma, assign, with_default_sigma
 from priorfit.scan.tally import Account
 from priorfit.summary.summary import Summary
 
@@ -30,19 +42,17 @@ class Model:
         design: Design,
         summary: Summary,
         account: Account,
-        priors: Mapping[str, Prior],
-        sigma: float | None,
+        priors: Named,
+        sigma: Sigma,
     ) -> None:
         self.design, self.summary, self.account = design, summary, account
         self.coding = Coding(design, account.kinds, summary.cells_used(), account.declared)
         if len(self.coding.dense) + 2 != summary.shift.shape[1] or not self.coding.names:
             raise DataError("The summary does not match the formula, which needs a coefficient.")
-        self.priors = assign(priors, self.coding.names, self.coding.terms)
-        self.beliefs = Beliefs(
-            np.array([prior.mean if isinstance(prior, Normal) else 0.0 for prior in self.priors]),
-            np.array([prior.sd if isinstance(prior, Normal) else np.inf for prior in self.priors]),
-            1.0 if design.sigmas else sigma,  # known errors are part of the weights
-        )
+        self.blocks = assign(priors, self.coding.names, self.coding.terms)
+        # Known errors are part of the weights, which leaves sigma = 1.
+        self.sigma = 1.0 if design.sigmas else with_default_sigma(priors, sigma)
+        self.known_sigma = self.sigma if isinstance(self.sigma, float) else None
 
     def check_data(self) -> None:
         """Refuse labels that look alike, and columns whose squares have underflowed."""
@@ -71,39 +81,101 @@ class Model:
                 "Rescale it to above 1e-100, for example with I(x * 1e100)."
             )
 
+    def check_priors(self) -> None:
+        """Refuse priors that do not suit their coefficients or each other. No row matters here."""
+        if any(isinstance(prior, Joint) for prior, _ in self.blocks):
+            Beliefs.of(len(self.coding.names), self.blocks, 1.0 if self.sigma else None)
+
     @cached_property
-    def _solved(self) -> tuple[LeastSquares, Floats]:
+    def moments(self) -> Moments:
         gram, origin = self.coding.cross_products(self.summary)
-        return least_squares(gram, origin, self.summary.count, self.coding.intercept), origin
+        return Moments(gram, origin, self.summary.count, self.coding.intercept)
 
     @property
     def fit(self) -> LeastSquares:
-        return self._solved[0]
-
-    @property
-    def origin(self) -> Floats:
-        return self._solved[1]
+        return self.moments.solved
 
     @cached_property
     def inference(self) -> Inference:
-        return Inference(self.fit, self.beliefs.sigma)
-
-    @property
-    def regime(self) -> Regime:
-        return Regime(regimes(self.fit, self.beliefs.sigma)[0])
+        return Inference(self.fit, self.known_sigma)
 
     @cached_property
-    def posterior(self) -> Posterior:
-        if self.regime is Regime.UNKNOWABLE:
-            raise EstimateError(self.sigma_request())
-        return Posterior(self.fit, self.beliefs)
+    def resolved(self) -> Resolved:
+        return resolve(self.blocks, self.sigma, self.moments)
 
-    def sigma_request(self) -> str:
-        rows = "One row says" if self.summary.count[0] == 1 else "So few rows, all equal, say"
+    @property
+    def beliefs(self) -> Beliefs:
+        return self.resolved.beliefs
+
+    @property
+    def has_pole(self) -> bool:
+        return any(isinstance(prior, Horseshoe) for prior, _ in self.blocks)
+
+    @cached_property
+    def _likelihood(self) -> LeastSquares:
+        """The likelihood, with any conjugate prior folded in."""
+        return self.moments.with_prior_rows(self.beliefs.conjugate).solved
+
+    @cached_property
+    def regime(self) -> Regime:
+        return Regime(regimes(self._likelihood, self.beliefs)[0])
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why one group has no posterior, if it has none."""
+        give_sigma = "Give sigma (sigma=0.2, or --sigma 0.2), or add rows."
+        if self.regime is Regime.UNKNOWABLE:
+            rows = "One row says" if self.summary.count[0] == 1 else "So few rows, all equal, say"
+            return f"{rows} nothing about the noise, so there is no posterior. {give_sigma}"
+        if self.regime is Regime.PERFECT and self.beliefs.sampled:
+            return (
+                f"The fit is perfect, which leaves no noise to weigh these priors by. {give_sigma}"
+            )
+        if self.regime is not Regime.IMPROPER:
+            return None
+        fit = self._likelihood
+        loose = np.flatnonzero(fit.aliased & ~rescued(fit, self.beliefs.pinned))
+        if len(loose):
+            return (
+                "The posterior is improper, because the rows do not determine "
+                f"{listing(self.coding.names[j] for j in loose)}. Add a proper prior for each, "
+                "such as Normal(0, 1), or use priors=Weak()."
+            )
         return (
-            f"{rows} nothing about the size of the noise, so there is no posterior. "
-            "Give sigma (sigma=0.2, or --sigma 0.2), or add rows."
+            "The posterior is improper, because there are too few rows for a flat prior on sigma. "
+            "Add a proper prior on sigma, such as Exponential(1)."
         )
+
+    @cached_property
+    def solution(self) -> Solution:
+        if self.obstacle:
+            raise EstimateError(self.obstacle)
+        return (Sampled if self.beliefs.sampled else Posterior)(self._likelihood, self.beliefs)
+
+    def columns(self, level: float) -> dict[str, Floats]:
+        """Return the numbers of the table, each of shape (g, p)."""
+        if not self.beliefs.informative:
+            found = flat_columns(self.fit, self.beliefs, self.inference, level)
+        elif len(self.summary.count) > 1:
+            found = batched_columns(self.fit, self.beliefs, level)
+        elif self.obstacle:
+            found = dict.fromkeys(POSTERIOR_COLUMNS, np.full(self.fit.aliased.shape, np.nan))
+        else:
+            found = solution_columns(self.fit, self.solution, level)
+        return {"mle": self.inference.coef, "se": self.inference.se} | found
+
+    @cached_property
+    def prior_labels(self) -> list[str]:
+        labels = ["flat"] * len(self.coding.names)
+        for prior, members in self.resolved.blocks:
+            conjugate = isinstance(prior, NormalInverseGamma)
+            own = self.beliefs.conjugate if conjugate else self.beliefs.normal
+            for j in members:
+                if isinstance(prior, Joint):
+                    labels[j] = f"joint N({own.mean[j]:.4g}, {own.sd[j]:.3g}{' sigma' * conjugate})"
+                else:
+                    labels[j] = str(prior) if (prior, members) in self.blocks else prior.text(4)
+        return labels
 
     @cached_property
     def _index(self) -> pd.Index:
@@ -118,15 +190,3 @@ class Model:
     def square(self, matrix: Floats, exists: np.ndarray) -> pd.DataFrame:
         blanked = np.where(np.outer(exists, exists), matrix, np.nan)
         return pd.DataFrame(blanked, self._index.copy(), self._index.copy())
-
-
-def known_sigma(sigma: object) -> float | None:
-    """Check a value of `sigma=` that is not a column."""
-    if sigma is None:
-        return None
-    if isinstance(sigma, bool) or not isinstance(sigma, Real) or not 0 < float(sigma) < math.inf:
-        raise PriorError(
-            f"sigma must be a positive number, or a column of known errors, not {sigma!r}. "
-            "Leave it out to estimate it from the rows."
-        )
-    return float(sigma)

@@ -6,7 +6,11 @@ import numpy as np
 
 from priorfit.design.design import Design
 from priorfit.errors import listing, plural
-from priorfit.estimate.posterior import Regime
+from priorfit.estimate.conflict import conflict
+from priorfit.estimate.peaks import has_mode
+from priorfit.estimate.regimes import Regime
+from priorfit.estimate.sampled import Sampled
+from priorfit.estimate.sampling import FEWEST_DRAWS, HIGHEST_R_HAT
 from priorfit.report.coefficients import CONFLICT_LEVEL
 from priorfit.report.sheet import number
 from priorfit.results.model import Model
@@ -29,7 +33,8 @@ def model_notes(model: Model) -> Iterator[str]:
             yield f"{factor.label} has only the level {levels[0]!r}, so it explains nothing."
     yield from _collinearity(model)
     yield from _noise(model)
-    if model.beliefs.informative and model.regime is not Regime.UNKNOWABLE:
+    yield from _priors(model)
+    if model.beliefs.informative and not model.obstacle:
         yield from _disagreement(model)
 
 
@@ -50,13 +55,13 @@ def _collinearity(model: Model) -> Iterator[str]:
             yield f"{names[j]!r} is {cause}, so it has no MLE."
         if len(aliased) > 5:
             yield f"Also collinear, with no MLE: {listing(names[aliased[5:]])}."
-    if model.regime is not Regime.UNKNOWABLE and model.posterior.undetermined.any():
+    if not model.obstacle and model.solution.undetermined.any():
         yield "A column with no MLE and no MAP is left out. A proper prior gives it a MAP."
 
 
 def _noise(model: Model) -> Iterator[str]:
-    if model.regime is Regime.UNKNOWABLE:
-        yield model.sigma_request()
+    if model.obstacle:
+        yield model.obstacle
         return
     if model.regime is Regime.PERFECT:
         yield (
@@ -65,34 +70,70 @@ def _noise(model: Model) -> Iterator[str]:
         )
     if not model.fit.centred_ss[0] and model.fit.count[0] > 1 and model.design.formula.terms:
         yield "The response is constant, so R2 is undefined."
-    noise = model.posterior.noise if model.fit.df[0] < 3 else None
-    if noise and noise.exponential_mean is not None:
+    if model.fit.df[0] > 3:  # every moment below exists
+        return
+    if (mean := model.solution.stand_in_mean) is not None:
         yield (
             "The rows can be fitted exactly, which leaves no degrees of freedom for standard "
             "errors. For the posterior, sigma has an exponential prior with mean "
-            f"{number(noise.exponential_mean[0], 4)} (the sd of the response), and the MAP is "
+            f"{number(mean[0], 4)} (the sd of the response), and the MAP is "
             "taken at sigma's posterior median."
         )
-    elif noise and (tail := int(noise.tail[0])) < 3:
-        yield (
-            f"With {plural(tail, 'degree')} of freedom, sigma and coefficients with flat priors "
-            f"have no posterior {'mean or ' * (tail < 2)}sd. The intervals hold."
+    elif not (model.fit.df[0] or model.known_sigma):
+        median = (
+            ""
+            if has_mode(model.solution.fit, model.beliefs.noise_prior)
+            else " The MAP is taken at sigma's posterior median."
         )
+        yield f"The rows leave no degrees of freedom for standard errors.{median}"
+    if (tail := model.solution.tail[0]) <= 2:
+        yield (
+            f"With {tail:g} degree{'' if tail == 1 else 's'} of freedom, sigma and coefficients with flat "
+            f"priors have no posterior {'mean or ' if tail <= 1 else ''}sd. The intervals hold."
+        )
+
+
+def _priors(model: Model) -> Iterator[str]:
+    resolved = model.resolved
+    if resolved.centred:
+        yield "Weak priors were scaled to these rows. The intercept's is for the fit at the mean x."
+    if resolved.tau is not None:
+        yield f"The evidence is highest for prior sds of {number(resolved.tau, 3)} sd(y) / sd(x)."
+    if model.has_pole:
+        yield "The horseshoe has no finite mode, so there is no MAP. Use the posterior mean."
+    if model.obstacle:
+        return
+    if prior := resolved.beliefs.noise_prior:
+        median = number(model.solution.sigma_quantile(0.5)[0], 4)
+        yield f"Sigma has the prior {prior.text(4)}, and the posterior median {median}."
+    if isinstance(solution := model.solution, Sampled):
+        run = solution.run
+        worst, fewest = np.nanmax(run.r_hat), np.nanmin(run.effective)
+        facts = f"worst R-hat {worst:.3f}, fewest effective draws {fewest:,.0f}"
+        if run.converged:
+            yield f"The posterior is sampled: {facts}."
+        else:
+            yield (
+                f"! The sampler has NOT converged: {facts}, where it needs {HIGHEST_R_HAT} and "
+                f"{FEWEST_DRAWS}. Do not trust the intervals. Try Normal priors, which are exact."
+            )
 
 
 def _disagreement(model: Model) -> Iterator[str]:
-    posterior, names = model.posterior, model.coding.names
-    tails = posterior.conflict()[0]
+    solution, names = model.solution, model.coding.names
+    tails = conflict(model.fit, model.beliefs, solution.undetermined)[0]
     if clashes := [
         f"{names[j]} (p {'< 0.001' if tails[j] < 0.001 else f'= {tails[j]:.3f}'})"
         for j in np.flatnonzero(tails < CONFLICT_LEVEL)
     ]:
         more = f" and {len(clashes) - 5:,} more" if len(clashes) > 5 else ""
         yield f"! Prior and data conflict: {', '.join(clashes[:5])}{more}. Check both."
-    if (count := len(posterior.peaks[1])) > 1:
-        modes = posterior.mode_at(posterior.peaks[1][None])[0]
-        j = int(np.nanargmax(np.ptp(modes, axis=1) / model.beliefs.sd))
-        others = " and ".join(number(mode, 6) for mode in modes[j, 1:])
+    modes = solution.peaks[1].T
+    if (count := modes.shape[1]) > 1:
+        # Name the coefficient that differs most between the peaks, preferring one with a prior.
+        gaps = np.nan_to_num(np.ptp(modes, axis=1) / model.fit.unit_se()[0])
+        j = int(np.lexsort((gaps, model.beliefs.pinned))[-1])
+        others = " and ".join(number(mode, 6) for mode in modes[j, 1:5])
         yield (
             f"The posterior has {'two' if count == 2 else count} peaks. The MAP is the "
             f"{'higher' if count == 2 else 'highest'}, with {names[j]} = {number(modes[j, 0], 6)}; "

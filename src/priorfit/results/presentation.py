@@ -6,23 +6,20 @@ from typing import Any
 import pandas as pd
 
 from priorfit.errors import plural
-from priorfit.estimate.comparison import compare
-from priorfit.estimate.posterior import Regime
 from priorfit.report.coefficients import coefficient_sheet
 from priorfit.report.sheet import Sheet, number
-from priorfit.results.estimates import LikelihoodEstimate, ModeEstimate, PosteriorEstimate
+from priorfit.results.mle import LikelihoodEstimate
 from priorfit.results.model import Model
 from priorfit.results.notes import data_notes, model_notes
+from priorfit.results.posterior import ModeEstimate, PosteriorEstimate
 
 LEGEND = "The interval is the posterior's. Share is the prior's weight in the estimate."
 
 
 def table(model: Model, level: float) -> pd.DataFrame:
-    solvable = model.beliefs.informative and model.regime is not Regime.UNKNOWABLE
-    found = compare(model.fit, model.beliefs, level, model.posterior if solvable else None)
-    found |= {"t": model.inference.t(), "p": model.inference.p()}
+    found = model.columns(level) | {"t": model.inference.t(), "p": model.inference.p()}
     order = ("mle", "se", "t", "p", "map", "lower", "upper", "share", "conflict")
-    return model.frame({"prior": list(map(str, model.priors))} | {k: found[k][0] for k in order})
+    return model.frame({"prior": model.prior_labels} | {k: found[k][0] for k in order})
 
 
 def notes(model: Model) -> list[str]:
@@ -39,26 +36,32 @@ def sheet(model: Model, level: float) -> Sheet:
     facts = [plural(model.fit.count[0], "row")]
     if design.sigmas:
         facts.append(f"known errors from {design.sigmas.strip('()')}")
-    elif model.beliefs.sigma:
-        facts.append(f"sigma {model.beliefs.sigma:.6g} (known)")
+    elif model.known_sigma:
+        facts.append(f"sigma {model.known_sigma:.6g} (known)")
     elif mle.df > 0:
         facts.append(f"residual sd {number(mle.sigma, 4)} on {mle.df:,} df")
     if design.formula.terms and not math.isnan(mle.r2):
         facts.append(f"{'' if model.fit.spans_constant[0] else 'uncentred '}R2 {mle.r2:.4f}")
     remarks = [LEGEND] * model.beliefs.informative + notes(model)
+    shown = table(model, level)
+    if model.has_pole and not model.obstacle:
+        shown["mean"] = PosteriorEstimate(model).mean
     title = [heading(model), ", ".join(facts)]
-    return coefficient_sheet(title, table(model, level), remarks, level, bool(model.beliefs.sigma))
+    return coefficient_sheet(
+        title, shown, remarks, level, model.beliefs.informative, bool(model.known_sigma)
+    )
 
 
 def as_dict(model: Model, level: float) -> dict[str, Any]:
     mle, posterior, frame = LikelihoodEstimate(model), PosteriorEstimate(model), table(model, level)
+    prior = model.beliefs.noise_prior
     statistics = ("sigma", "sigma_ml", "df", "rss", "r2", "f", "loglik")
     result: dict[str, Any] = {
         "formula": model.design.formula.text,
         "n": int(model.fit.count[0]),
         "level": level,
         "priors": frame["prior"],
-        "sigma": model.design.sigmas or model.beliefs.sigma,
+        "sigma": model.design.sigmas or model.known_sigma or (prior and prior.text()),
         "weights": model.design.weights,
         "mle": {name: getattr(mle, name) for name in ("coef", "se", "t", "p", *statistics)}
         | dict(mle.interval(level).items()),
@@ -68,12 +71,15 @@ def as_dict(model: Model, level: float) -> dict[str, Any]:
         "missing": dict(model.account.missing),
         "notes": notes(model),
     }
-    if model.regime is not Regime.UNKNOWABLE:
+    if not model.obstacle:
         mode = ModeEstimate(model)
         result["map"] = {"coef": mode.coef, "peaks": [peak for _, peak in mode.peaks.items()]}
         result["posterior"] = {
             **{name: getattr(posterior, name) for name in ("mean", "sd", "share", "conflict")},
             **dict(posterior.interval(level).items()),
+            "method": posterior.method,
+            "converged": posterior.converged,
+            **({} if posterior.diagnostics is None else dict(posterior.diagnostics.items())),
             "sigma": {"mean": posterior.sigma.mean, "sd": posterior.sigma.sd},
         }
     return json_ready(result)

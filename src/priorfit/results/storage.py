@@ -4,7 +4,7 @@ import json
 import os
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any, NamedTuple, get_args
@@ -18,8 +18,9 @@ from priorfit.design.formula import parse, plain_formula
 from priorfit.design.limits import MOST_COLUMNS
 from priorfit.errors import DataError
 from priorfit.numerics.double import Double
-from priorfit.priors.distributions import Prior, parse_prior
-from priorfit.results.model import known_sigma
+from priorfit.priors.distributions import Prior
+from priorfit.priors.matching import Named, Sigma, by_name, checked_sigma
+from priorfit.priors.spelling import parse_prior
 from priorfit.scan.tally import Account, Tally
 from priorfit.summary.summary import Summary
 
@@ -31,8 +32,8 @@ _LARGEST_HEADER = 64 << 20
 class Saved(NamedTuple):
     design: Design
     tally: Tally
-    priors: Mapping[str, Prior]
-    sigma: float | None
+    priors: Named
+    sigma: Sigma
 
 
 class _NewerError(Exception):
@@ -54,8 +55,8 @@ def write_fit(path: str | os.PathLike[str], saved: Saved) -> None:
         "weights": design.weights,
         "sigmas": design.sigmas,
         "states": design.states,
-        "priors": {name: repr(prior) for name, prior in saved.priors.items()},
-        "sigma": saved.sigma,
+        "priors": [(name, repr(prior)) for name, prior in saved.priors.items()],
+        "sigma": repr(saved.sigma) if isinstance(saved.sigma, Prior) else saved.sigma,
         "account": asdict(saved.tally.account),
         "count": int(summary.count[0]),
         "log_weight": float(summary.log_weight[0]),
@@ -155,8 +156,12 @@ def _saved(header: dict[str, Any], summary: Summary) -> Saved:
         {name: int(count) for name, count in stored["dropped"].items()},
         tuple(map(str, stored["notes"])),
     )
-    priors = {name: parse_prior(text) for name, text in header["priors"].items()}
-    return Saved(design, Tally(summary, account), priors, known_sigma(header["sigma"]))
+    priors = {
+        name if isinstance(name, str) else tuple(name): parse_prior(text)
+        for name, text in header["priors"]
+    }
+    sigma = parse_prior(header["sigma"]) if isinstance(header["sigma"], str) else header["sigma"]
+    return Saved(design, Tally(summary, account), by_name(priors), checked_sigma(sigma))
 
 
 def _require(condition: object) -> None:

@@ -62,6 +62,8 @@ def source_for(
             )
     extra = {name: values for name, values in arrays.items() if values is not None}
     response = design.formula.response.label
+    if design.entry == "arrays" and isinstance(data, tuple) and y is None:
+        data, y = data
     if y is not None:
         if design.entry != "arrays":
             raise DataError("Only a fit from fit_arrays takes X and y. Pass one frame or path.")

@@ -1,0 +1,104 @@
+"""Priors on several coefficients together, and priors that take their scale from the rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from priorfit.errors import PriorError
+from priorfit.numerics import Floats
+from priorfit.priors.distributions import Prior, checked_number
+
+
+@dataclass(frozen=True)
+class Joint(Prior):
+    """`mean` is a number or a vector. `cov` is a matrix, or one or several variances."""
+
+    mean: Any
+    cov: Any
+
+    def __post_init__(self) -> None:
+        advice = "Give a vector of means, and a symmetric, positive definite matrix of that size."
+        cov = self.cov
+        if hasattr(self.mean, "keys") and hasattr(cov, "loc") and cov.ndim == 2:
+            labels = list(self.mean.keys())  # labelled values are matched by label
+            cov = (
+                cov.loc[labels, labels] if set(labels) <= set(cov.columns) & set(cov.index) else cov
+            )
+        try:
+            mean, cov = np.array(self.mean, dtype=float), np.array(cov, dtype=float)
+            if (
+                mean.ndim > 1
+                or cov.ndim > 2
+                or not (np.isfinite(mean).all() and np.isfinite(cov).all())
+            ):
+                raise ValueError
+            object.__setattr__(self, "mean", _frozen(mean.tolist()))
+            object.__setattr__(self, "cov", _frozen(cov.tolist()))
+            _, matrix = self.sized(self.size or 1)
+            sds = np.linalg.norm(np.linalg.cholesky(matrix), axis=1)
+            if np.any(np.abs(matrix - matrix.T) > 1e-8 * np.outer(sds, sds)):
+                raise ValueError
+        except (TypeError, ValueError):
+            raise PriorError(f"Cannot use this {type(self).__name__} prior. {advice}") from None
+
+    @property
+    def size(self) -> int | None:
+        """The number of coefficients, or None if it suits any number."""
+        return next((len(v) for v in (self.mean, self.cov) if isinstance(v, tuple)), None)
+
+    def sized(self, size: int) -> tuple[Floats, Floats]:
+        cov = np.array(self.cov)
+        if any(length != size for length in (*np.shape(self.mean), *cov.shape)):
+            raise PriorError(
+                f"A {type(self).__name__} prior of size {self.size} was given for {size} "
+                "coefficients. Name them in a tuple, such as {('a', 'b'): prior}."
+            )
+        return np.full(size, self.mean), cov if cov.ndim == 2 else np.eye(size) * cov
+
+
+@dataclass(frozen=True)
+class MultivariateNormal(Joint):
+    """A joint normal prior, such as an earlier study's estimate and covariance.
+
+    >>> prior = {("educ", "exper"): MultivariateNormal([0.06, 0.02], [[4e-4, 1e-5], [1e-5, 1e-4]])}
+    """
+
+
+@dataclass(frozen=True)
+class NormalInverseGamma(Joint):
+    """The conjugate prior: sigma^2 ~ InverseGamma(shape, scale) and b ~ N(mean, sigma^2 cov).
+
+    Unlike every other prior, its covariance is in units of sigma^2.
+    """
+
+    shape: float
+    scale: float
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("shape", "scale"):
+            object.__setattr__(self, name, checked_number(self, name, getattr(self, name)))
+
+
+@dataclass(frozen=True)
+class Weak(Prior):
+    """rstanarm's default: N(0, scale * sd(y) / sd(x)) on a slope.
+
+    As the prior of every slope, it also gives the fit at the mean of x N(mean(y), scale * sd(y)),
+    and sigma Exponential(1 / sd(y)), unless those have priors of their own.
+    """
+
+    scale: float = 2.5
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "scale", checked_number(self, "scale", self.scale))
+
+
+@dataclass(frozen=True)
+class EmpiricalBayes(Prior):
+    """N(0, tau * sd(y) / sd(x)) on each slope, with the one tau that maximises the evidence."""
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value

@@ -1,0 +1,67 @@
+"""Linear combinations and inequalities of coefficients, written as text."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from priorfit.errors import EstimateError, suggestion
+from priorfit.numerics import Floats
+
+_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_LONGEST = 20_000
+_ADVICE = "Write sums of coefficients times numbers, such as 'a - 2*b' or 'a + b > 0.5'."
+
+
+def read_statement(text: str, names: Sequence[str]) -> tuple[list[Floats], list[str]]:
+    """Return each side as weights on the coefficients plus a constant, and the signs between."""
+    if not isinstance(text, str) or len(text) > _LONGEST:
+        raise EstimateError(f"A statement is text of at most {_LONGEST:,} characters. {_ADVICE}")
+    column = {_bare(name): j for j, name in enumerate(names)}
+    known = "|".join(map(re.escape, sorted(column, key=len, reverse=True)))
+    factor = rf"(?:{known})(?![\w\[(:.])|{_NUMBER}"
+    term = re.compile(rf"([-+]?)({factor})(?:([*/])({factor}))?(?=[-+<>]|$)([<>]=?)?")
+    bare, position = _bare(text), 0
+    sides, signs = [np.zeros(len(names) + 1)], []
+    while position < len(bare) or bare[-1:] in "<>=":  # a missing last side is an error too
+        if not (match := term.match(bare, position)):
+            rest = re.sub(rf"^[-+]?({_NUMBER}\*)?", "", bare[position:])
+            word = re.split(r"[-+*/<>=]", rest)[0]
+            hint = suggestion(word, names) if word and word not in column else ""
+            raise EstimateError(
+                f"Cannot read {rest[:40]!r} in {text[:80]!r}. {_ADVICE} {hint}".strip()
+            )
+        minus, left, operator, right, sign = match.groups()
+        variables = [part for part in (left, right) if part in column]
+        if len(variables) > 1 or (operator == "/" and (right in column or not float(right))):
+            raise EstimateError(f"{text[:80]!r} is not linear in the coefficients. {_ADVICE}")
+        a, b = (1.0 if part is None or part in column else float(part) for part in (left, right))
+        weight = (a / b if operator == "/" else a * b) * (-1 if minus == "-" else 1)
+        sides[-1][column[variables[0]] if variables else -1] += weight
+        if sign:
+            sides.append(np.zeros(len(names) + 1))
+            signs.append(sign[0])
+        position = match.end()
+    return sides, signs
+
+
+def event(text: str, names: Sequence[str]) -> tuple[Floats, float, float]:
+    """Read an inequality as low < weights @ b < high."""
+    sides, signs = read_statement(text, names)
+    if set(signs) == {">"}:
+        sides.reverse()
+    chained = (
+        len(signs) == 2
+        and signs[0] == signs[1]
+        and not (sides[0][:-1].any() or sides[2][:-1].any())
+    )
+    if chained:
+        return sides[1][:-1], sides[0][-1] - sides[1][-1], sides[2][-1] - sides[1][-1]
+    if len(signs) != 1:
+        raise EstimateError(f"Cannot use {text[:80]!r}. Write 'a > 0.05', 'a > b' or '0 < a < 1'.")
+    difference = sides[0] - sides[1]
+    return difference[:-1], -np.inf, -difference[-1]
+
+
+def _bare(text: str) -> str:
+    return "".join(text.replace("`", "").replace('"', "'").split())
