@@ -1,11 +1,14 @@
 """Correct digits, against NIST's certified values and against exact arithmetic."""
 
+import formulaic
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from oracles import REFERENCE, digits, exact_least_squares, reference_cases
 
 from priorfit import fit, fit_arrays, mean, merge
+from priorfit.summary import summarise
 
 NIST = REFERENCE / "nist"
 
@@ -104,6 +107,17 @@ def test_compiled_pass_agrees_with_lapack(layout, weighted):
     mle = fit_arrays(X, y, weights=w).mle
     assert_allclose(mle.coef, coef, rtol=1e-11, atol=1e-9)
     assert_allclose(mle.rss, rss[0], rtol=1e-10)
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize("right", ["x + z + g + h", "g * x + z:h + g:h"])
+def test_compiled_pass_with_factors(rows, right, weights, monkeypatch):
+    monkeypatch.setattr(summarise, "_FEWEST_COMPILED", 0)
+    y, X = formulaic.model_matrix(f"y ~ {right}", rows, context={})
+    root = np.sqrt(rows[["w"]].to_numpy()) if weights else 1
+    coef, rss, *_ = np.linalg.lstsq(X.to_numpy(float) * root, y.to_numpy() * root)
+    mle = fit(f"y ~ {right}", pd.concat([rows] * 100), weights=weights).mle
+    assert_allclose([*mle.coef, mle.rss / 100], [*coef[:, 0], *rss], rtol=1e-10)
 
 
 @pytest.mark.parametrize("noise", [1, 1e-4])

@@ -42,6 +42,11 @@ def shapes(formula: Formula, kinds: Mapping[str, Kind], intercept: bool) -> list
     spanned = {nothing} if intercept else set()
     result = []
     for term in formula.terms:
+        if len(term) == 1 and type(term[0]) is Column and kinds.get(term[0].label) != "label":
+            # A plain column owns only itself. Saying so directly keeps wide models quick.
+            spanned.add(frozenset(term))
+            result.append(Shape(term, (), term, ((),)))
+            continue
         variables = tuple(
             _as_factor(v) if kinds.get(v.label) == "label" and isinstance(v, Column) else v
             for v in term

@@ -29,7 +29,7 @@ NUMBERS = ("mle", "se", "map", "lower", "upper", "share", "conflict")
 COLUMNS = ("term", "n", "prior", *NUMBERS, "note")
 _MARKS = ("", "two peaks", "perfect fit", "collinear", "too few rows", "not converged")
 _SHOWN_ROWS = 60
-_BATCH_PRODUCTS = 500_000
+_BATCH_PRODUCTS = 150_000
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -88,8 +88,9 @@ def _noise(model: Model) -> Iterator[str]:
         yield f"The rows leave no degrees of freedom for standard errors.{median}"
     if (tail := model.solution.tail[0]) <= 2:
         yield (
-            f"With {tail:g} degree{'' if tail == 1 else 's'} of freedom, sigma and coefficients with flat "
-            f"priors have no posterior {'mean or ' if tail <= 1 else ''}sd. The intervals hold."
+            f"With {tail:g} degree{'' if tail == 1 else 's'} of freedom, sigma and coefficients "
+            f"with flat priors have no posterior {'mean or ' if tail <= 1 else ''}sd. "
+            "The intervals hold."
         )
 
 

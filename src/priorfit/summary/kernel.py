@@ -1,4 +1,4 @@
-"""The compiled pass over tall, narrow, numeric rows. Importing this module loads Numba."""
+"""The compiled pass over tall, narrow rows. Importing this module loads Numba."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,26 +10,33 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from priorfit.numerics import Floats, Ints
+from priorfit.summary.rows import Rows
 
 _BLOCK = 256  # rows held in cache at a time
 _PITCH = _BLOCK + 8  # a power of two would map every column to the same cache sets
 
 
-def tiled_products(
-    blocks: list[Floats], shift: Floats, guess: Floats, root_weight: Floats | None
-) -> Floats:
-    """Return D'D for D = root_weight * [1, x - shift, y - shift - (x - shift) guess].
-
-    `blocks` are float64 matrices with any strides, whose columns side by side are [x, y].
-    """
+def compiled_products(rows: Rows, shift: Floats, guess: Floats | None) -> Floats:
+    """Return what `quick_products` does, for one group."""
+    _, n, d = rows.shape
     # The kernel reads columns by address, so one compiled version serves every memory layout.
+    blocks = [np.require(block[0], np.float64, "A") for block in rows.dense]
     layout = [(b.ctypes.data, *b.strides, b.shape[1]) for b in blocks]
     addresses = np.array([start + j * gap for start, _, gap, k in layout for j in range(k)])
     steps = np.array([stride // 8 for _, stride, _, k in layout for _ in range(k)])
-    scale = np.empty(0) if root_weight is None else np.ascontiguousarray(root_weight)
-    upper = _accumulate(addresses, steps, len(blocks[0]), shift, guess, scale)
-    upper = np.triu(upper[: len(shift), : len(shift)])
-    return upper + np.triu(upper, 1).T
+    slopes = np.zeros(d - 1) if guess is None else np.ascontiguousarray(guess[0])
+    scale = np.empty(0) if rows.weights is None else np.sqrt(rows.weights[0])
+    scaled = any(column.values is not None for column in rows.coded)
+    places = np.empty((len(rows.coded), n), np.uint32)
+    values, size = np.ones((len(rows.coded), n if scaled else 0)), d
+    for i, column in enumerate(rows.coded):
+        np.add(column.codes[0], size, out=places[i], casting="unsafe")
+        size += len(column.cells)
+        if column.values is not None:
+            values[i] = column.values[0]
+    lower = np.zeros((size, size))
+    _accumulate(addresses, steps, shift[0], slopes, scale, places, values, lower)
+    return (np.tril(lower) + np.tril(lower, -1).T)[None]
 
 
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -64,9 +71,16 @@ def _prefetch(_: Any, address: Any) -> Any:
 
 @_compiled
 def _accumulate(
-    addresses: Ints, steps: Ints, n: int, shift: Floats, guess: Floats, scale: Floats
-) -> Floats:
-    width = len(shift)
+    addresses: Ints,
+    steps: Ints,
+    shift: Floats,
+    guess: Floats,
+    scale: Floats,
+    places: Any,
+    values: Floats,
+    lower: Floats,
+) -> None:
+    width, n = len(shift), places.shape[1]
     padded = (width + 3) // 4 * 4
     upper = np.zeros((padded, padded))
     memory = np.zeros(padded * _PITCH + 8)
@@ -112,7 +126,27 @@ def _accumulate(
                     _prefetch(lines[i] + moves[i] * (start + _BLOCK))
                 line += share
                 _add_tile(buffer, rows, np.uint32(j), np.uint32(k), upper)
-    return upper
+        _scatter(buffer, width, start, rows, places, values, lower)
+    for j in range(width):
+        for k in range(j + 1):
+            lower[j, k] = upper[k, j]
+
+
+@_compiled
+def _scatter(
+    buffer: Floats, width: int, start: int, rows: int, places: Any, values: Floats, lower: Floats
+) -> None:
+    """Add each row's products with its cells. Row 0 of the buffer holds the root weights."""
+    scaled = values.shape[1] > 0
+    for c in range(len(places)):
+        for i in range(rows):
+            place = places[c, start + i]
+            value = buffer[0, i] * values[c, start + i] if scaled else buffer[0, i]
+            for j in range(width):
+                lower[place, j] += value * buffer[j, i]
+            for other in range(c + 1):
+                own = buffer[0, i] * values[other, start + i] if scaled else buffer[0, i]
+                lower[place, places[other, start + i]] += value * own
 
 
 @_compiled

@@ -6,6 +6,7 @@ from operator import add
 from typing import TypeVar
 
 import numpy as np
+from scipy.linalg import lapack
 
 from priorfit.errors import DataError
 from priorfit.numerics import Flags, Floats
@@ -62,7 +63,7 @@ def _rough_fit(rows: Rows) -> tuple[Floats, Floats | None]:
     groups, n, d = rows.shape
     if not rows.shiftable:
         return np.zeros((groups, d)), None
-    size = max(_SAMPLE, 3 * d // 2) if groups == 1 else 4
+    size = max(_SAMPLE, 5 * d // 4) if groups == 1 else 4
     sample = [block[:, :: max(n // size, 1)] for block in rows.dense]
     values = np.concatenate(
         [np.zeros((*sample[0].shape[:2], 1)), *sample], axis=2, dtype=np.float64
@@ -73,28 +74,25 @@ def _rough_fit(rows: Rows) -> tuple[Floats, Floats | None]:
     values -= shift[:, None]
     values[..., 0] = 1.0
     with serial_blas:
-        root, inflation = inverse_root(values.mT @ values)
-    if not LOOSE_CONDITION / 3 < inflation[0] < np.inf:
-        return shift, None
-    guess = -root[:, :-1, -1] / root[:, -1:, -1]
-    guess[:, 0] = 0.0
-    return shift, guess
+        gram = values[0].T @ values[0]
+        total, (root, failed) = gram[-1, -1], lapack.dpotrf(gram.T, overwrite_a=True)
+        # A sample leaves a share 1 - d / rows of the noise in its residuals.
+        noise = root[-1, -1] ** 2 / (1 - d / values.shape[1])
+        if failed or total < LOOSE_CONDITION / 2 * noise:
+            return shift, None
+        guess = lapack.dtrtrs(root[:-1, :-1], root[:-1, -1])[0]
+    guess[0] = 0.0
+    return shift, guess[None]
 
 
 def _quick_gram(rows: Rows, shift: Floats, guess: Floats | None) -> Floats:
     groups, n, d = rows.shape
-    if groups > 1 or rows.coded or d > _WIDEST_COMPILED or n * d < _FEWEST_COMPILED:
+    if groups > 1 or d > _WIDEST_COMPILED or n * d < _FEWEST_COMPILED:
         return _summed(partial(quick_products, shift=shift, guess=guess), rows, 400_000)
-    from priorfit.summary.kernel import tiled_products  # noqa: PLC0415 (loads Numba)
+    from priorfit.summary.kernel import compiled_products  # noqa: PLC0415 (loads Numba)
 
-    slopes = np.zeros(d - 1) if guess is None else guess[0]
-
-    def compiled(slab: Rows) -> Floats:
-        blocks = [np.require(block[0], np.float64, "A") for block in slab.dense]
-        root_weight = None if slab.weights is None else np.sqrt(slab.weights[0])
-        return tiled_products(blocks, shift[0], slopes, root_weight)
-
-    return _summed(compiled, rows, 1_500_000)[None]
+    work = partial(compiled_products, shift=shift, guess=guess)
+    return _summed(work, rows, 400_000 if rows.coded else 1_500_000)
 
 
 def _summed(work: Callable[[Rows], T], rows: Rows, values: int) -> T:
