@@ -1,6 +1,7 @@
 """Priors on sigma, joint and conjugate priors, and priors scaled to the rows."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from oracles import assert_same_fit, printed
@@ -86,7 +87,7 @@ def test_an_earlier_study_as_a_joint_prior(rows):
     first, names = fit("y ~ x + g", rows[:100], sigma=1).mle, ("Intercept", "x", "g")
     whole = fit("y ~ x + g", rows, sigma=1).mle
     joint = MultivariateNormal(first.coef, first.cov.iloc[::-1, ::-1])
-    for priors in ({names: joint}, joint):
+    for priors in ({names: joint}, {names[::-1]: joint}, joint):
         second = fit("y ~ x + g", rows[100:], priors=priors, sigma=1).posterior
         assert_allclose(second.mean, whole.coef)
         assert_allclose(second.cov, whole.cov)
@@ -168,6 +169,7 @@ EVERY_KIND = [
     {"priors": Weak()},
     {"priors": EmpiricalBayes(), "sigma": Gamma(2, 1, upper=9)},
     {"priors": {("z", "x"): MultivariateNormal([0, 1], [[1, 0.2], [0.2, 1]])}},
+    {"priors": MultivariateNormal(pd.Series({"z": 0, "Intercept": 20, "x": 1}), [1, 2, 3])},
     {"priors": NormalInverseGamma(0, 2, 1, 1)},
     {"priors": {"x": Cauchy(0, 1, lower=0)}, "sigma": Flat()},
 ]

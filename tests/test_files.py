@@ -154,12 +154,34 @@ def test_points_in_a_decimal_comma_file_are_not_taken_as_decimal(write):
         mean("v", data=write("v;k\n1.200;1,5\n3.400;2,5\n"))
 
 
+def test_a_rare_mark_decides_the_column(write):
+    def file(cell):
+        return write("v;w\n" + "100;1\n" * 5001 + f"{cell};1\n" + "100;1\n" * 4998)
+
+    assert_allclose(mean("v", data=file("100,5")).mle.coef, 100.00005)
+    for cell in ("1,250", "1.250"):
+        with pytest.raises(PriorfitError, match="--decimal"):
+            mean("v", data=file(cell))
+
+
+def test_a_date_that_cannot_be_read_is_no_factor(write):
+    with pytest.raises(PriorfitError, match="--date-format"):
+        fit("y ~ day", write("day,y\n3 février 2024,1\n4 février 2024,2\n"))
+
+
 def test_one_column_with_decimal_commas(write):
     assert_allclose(mean("v", data=write("v\n6,3\n6\n6,6\n")).mle.coef, 6.3)
 
 
 @pytest.mark.parametrize(
-    "cells", [["$5", "$6", "$5"], ["5%", "6%", "5%"], [f"{i} kg" for i in range(9)]]
+    "cells",
+    [
+        ["$5", "$6", "$5"],
+        ["5%", "6%", "5%"],
+        ["(1)", "(2)"],
+        ["'1", "'2"],
+        [f"{i} kg" for i in range(9)],
+    ],
 )
 def test_decorated_numbers_never_become_a_factor(write, cells):
     with pytest.raises(PriorfitError, match="not a number"):
@@ -176,6 +198,8 @@ def test_decorated_numbers_never_become_a_factor(write, cells):
         "%d.%m.%Y",
         "%d-%b-%Y",
         "%B %d, %Y",
+        "%d%b%Y",
+        "%a, %dth %B %Y",
         "%d/%m/%Y %H:%M",
     ],
 )
@@ -229,6 +253,11 @@ class TestLateSurprises:
         result = fit("y ~ x", write(long_file("u,a,1\nv,a,3\nv,a,5\n", first="")))
         assert result.mle.coef.to_dict() == pytest.approx({"Intercept": 1, "x[T.v]": 3})
         assert result.missing == {"x": 3000}
+
+    @pytest.mark.parametrize("cell", ['"1,250"', '"2,5"'])
+    def test_a_late_comma_is_not_guessed(self, write, cell):
+        with pytest.raises(PriorfitError, match=r"row 3,002.*--decimal"):
+            mean("x", data=write(long_file(f"{cell},a,1\n")))
 
     def test_late_text_gives_its_row(self, write):
         with pytest.raises(PriorfitError, match="'x' has 'oops' in row 3,003"):

@@ -166,7 +166,9 @@ def test_refusals(rows, formula, message):
 
 
 def test_identifiers_are_refused_as_factors():
-    n = 200_000
+    with pytest.raises(PriorfitError, match="past the limit"):
+        fit("y ~ C(y / 2)", {"y": np.arange(100_000)})
+    n = 20_000
     data = {
         "y": np.arange(n) % 7,
         "id": np.char.add("p", np.arange(n).astype(str)),

@@ -306,7 +306,8 @@ def test_the_callers_variables_are_invisible():
 def test_prediction_matches_columns_by_name(as_source):
     result = fit("y ~ x + z", as_source(z=Z))
     close(result.predict(as_source(only={"z": [1], "x": [10]}))["mean"], [16.409190372])
-    close(result.mle.predict({"z": 1, "x": 10})["mean"], [16.409190372])
+    for new in ({"z": 1, "x": 10}, [{"z": 1, "x": 10}]):
+        close(result.mle.predict(new)["mean"], [16.409190372])
     arrays = fit_arrays(pd.DataFrame({"x": X, "z": Z}), Y)
     for new in (pd.DataFrame({"z": [1], "x": [10]}), [[10, 1]], [10, 1]):
         close(arrays.predict(new)["mean"], [16.409190372])

@@ -44,7 +44,7 @@ def fit(
     >>> rows = {"x": [1, 2, 3, 4, 5, 6], "y": [1, 3, 2, 5, 4, 7]}
     >>> line = fit("y ~ x", rows, priors={"x": Normal(0.5, 0.2)})
     >>> print(f"{line.mle.coef['x']:.3f} {line.map.coef['x']:.3f}")
-    1.029 0.697
+    1.029 0.704
     """
     named = by_name(priors)
     design, known, arrays = _design(_parsed(formula), sigma, weights)

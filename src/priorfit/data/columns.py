@@ -12,13 +12,15 @@ from priorfit.data.options import File
 from priorfit.numerics import Flags, Ints
 
 Kind = Literal["number", "boolean", "date", "label"]
-# What a formula needs of a column: whatever it holds, numbers, or its distinct values as levels.
-Role = Literal["any", "numbers", "labels"]
+# What a formula needs of a column: whatever it holds, numbers, its distinct values as levels,
+# or its distinct values as keys, of which there may be any number.
+Role = Literal["any", "numbers", "labels", "keys"]
 Request = tuple[str, Role]
 Raw = Any  # a NumPy array of numbers, or an Arrow array of any type
 Numbers = NDArray[Any]  # any real type, widened only when used; NaN is missing
 
 CHUNK_VALUES = 4_000_000
+AS_LABELS = ("labels", "keys")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -77,7 +79,9 @@ class Labels:
 def combined(columns: Sequence[Labels]) -> tuple[Ints, Ints]:
     """Return each row's combination of levels, or -1, and the codes of those that occur."""
     first, *others = columns
-    occurs = np.bincount(first.codes + 1, minlength=len(first.levels) + 1)[1:] > 0
+    occurs = np.zeros(len(first.levels) + 1, dtype=bool)
+    occurs[first.codes] = True
+    occurs = occurs[:-1]  # the last place took the missing ones
     codes = first.codes if occurs.all() else np.append(np.cumsum(occurs) - 1, -1)[first.codes]
     table = np.flatnonzero(occurs)[:, None]
     for labels in others:

@@ -16,6 +16,8 @@ from priorfit.data.options import option
 from priorfit.data.readings import BOOLEANS, Reading, is_text, trimmed
 from priorfit.errors import DataError
 
+_HOPELESS = 50_000  # levels; so many are refused before the slow work of naming them
+
 
 def to_numbers(name: str, raw: Raw, reading: Reading, place: Place) -> Numbers:
     if isinstance(raw, np.ndarray):
@@ -33,17 +35,19 @@ def to_numbers(name: str, raw: Raw, reading: Reading, place: Place) -> Numbers:
     return _numpy(raw)
 
 
-def to_labels(name: str, raw: Raw, reading: Reading, place: Place) -> Labels:
+def to_labels(name: str, raw: Raw, reading: Reading, place: Place, any_number: bool) -> Labels:
     if isinstance(raw, np.ndarray):
-        return labels_of_numbers(raw, reading.kind)
+        return labels_of_numbers(name, raw, reading.kind, any_number)
     if reading.kind == "date" and not pa.types.is_dictionary(raw.type):
-        return labels_of_numbers(to_numbers(name, raw, reading, place), "date")
+        return labels_of_numbers(name, to_numbers(name, raw, reading, place), "date", any_number)
     declared = pa.types.is_dictionary(raw.type) and raw.type.ordered
     encoded = raw.dictionary_encode()
     if isinstance(encoded, pa.ChunkedArray):
         encoded = encoded.chunk(0) if encoded.num_chunks == 1 else encoded.combine_chunks()
     indices, values = encoded.indices, encoded.dictionary
     codes = _numpy(indices.cast(pa.int64()).fill_null(-1) if indices.null_count else indices)
+    if len(values) > _HOPELESS and not any_number:
+        _check_count(name, len(pc.unique(indices)))
     if is_text(values):
         names = [_text_label(text, reading) for text in values.to_pylist()]
         _check_not_numbers(name, names, reading, place)
@@ -58,9 +62,19 @@ def to_labels(name: str, raw: Raw, reading: Reading, place: Place) -> Labels:
     return _named(codes, names, declared)
 
 
-def labels_of_numbers(values: Numbers, kind: Kind) -> Labels:
+def labels_of_numbers(name: str, values: Numbers, kind: Kind, any_number: bool = False) -> Labels:
     codes, distinct = pd.factorize(values.astype(values.dtype.newbyteorder("="), copy=False))
+    if not any_number:
+        _check_count(name, len(distinct))
     return _named(codes, _number_labels(distinct, kind), declared=False)
+
+
+def _check_count(name: str, count: int) -> None:
+    if count > _HOPELESS:
+        raise DataError(
+            f"{name!r} has {count:,} distinct values or more, far past the limit of levels for a "
+            "factor. Leave out an identifier, or use numbers as numbers."
+        )
 
 
 def _named(codes: Numbers, names: list[str | None], declared: bool) -> Labels:
@@ -101,7 +115,7 @@ def _check_not_numbers(name: str, levels: list[str | None], reading: Reading, pl
 
 def _from_text(name: str, raw: Raw, reading: Reading, place: Place) -> Numbers:
     file = place.origin.file
-    plain = reading.kind == "number" and reading.decimal == "." and not (file and file.missing)
+    plain = reading.kind == "number" and reading.decimal != "," and not (file and file.missing)
     if plain and (quick := _cast(raw)) is not None:
         return quick
     cells = trimmed(raw)
@@ -113,13 +127,17 @@ def _from_text(name: str, raw: Raw, reading: Reading, place: Place) -> Numbers:
     elif reading.kind == "date":
         codes, distinct = pd.factorize(cells.to_pandas())
         values = np.append(parse_dates(distinct.tolist(), reading.date_format), np.nan)[codes]
-    elif reading.decimal == "." and (quick := _cast(cells)) is not None:
+    elif reading.decimal != "," and (quick := _cast(cells)) is not None:
         return quick
     else:
-        values = _numpy(parse_numbers(cells, reading.decimal))
+        if reading.decimal is None:  # a comma this late could be either mark
+            cells = pc.if_else(pc.match_substring(cells, ","), None, cells)
+        values = _numpy(parse_numbers(cells, reading.decimal or "."))
     stray = np.isnan(values) & ~_numpy(absent)
     if stray.any():
-        _refuse(name, cells[int(stray.argmax())].as_py(), reading, place, int(stray.argmax()))
+        _refuse(
+            name, trimmed(raw)[int(stray.argmax())].as_py(), reading, place, int(stray.argmax())
+        )
     return values
 
 
@@ -137,8 +155,8 @@ def _refuse(name: str, text: str, reading: Reading, place: Place, position: int)
     if not place.origin.file:
         remedy = "Correct it, or replace it by a missing value."
     elif reading.kind == "number" and is_number(text):
-        expected += f" with the decimal mark {reading.decimal!r}"
-        remedy = f"Correct it, or use {option('decimal', ',' if reading.decimal == '.' else '.')}."
+        expected += " spelt like the earlier ones"
+        remedy = f"Correct it, or name the decimal mark: {option('decimal', ',')} or --decimal '.'."
     else:
         remedy = (
             f"Correct it, count it as missing with {option('missing', [text[:40]])}, "
@@ -148,7 +166,7 @@ def _refuse(name: str, text: str, reading: Reading, place: Place, position: int)
             remedy += " --date-format gives another format."
     raise DataError(
         f"Column {name!r} has {text[:80]!r} in {place.describe(position)}, which is not "
-        f"{expected}. {remedy} If the column holds categories, use it as C({name})."
+        f"{expected}. {remedy} For categories, write C({name}) or I({name} == {text[:20]!r})."
     )
 
 

@@ -9,16 +9,22 @@ import pandas as pd
 from priorfit.numerics import Floats
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DATE = re.compile(
-    rf"(?:\d{{4}}([-/.])\d\d?\1\d\d?|\d\d?([-/])\d\d?\2\d\d(?:\d\d)?|\d\d?\.\d\d?\.\d{{4}}"
-    rf"|\d\d\.\d\d\.\d\d|\d\d?[- ]{_MONTH}[- ,]+\d\d(?:\d\d)?|{_MONTH} \d\d?,? \d{{4}})"
-    r"(?:[T ]\d\d?:\d\d.*)?",
-    re.IGNORECASE,
+_WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? "
+_ORDINAL = "(?:st|nd|rd|th)"
+# More than the formats below can read: what looks like a date must not become a factor.
+_SHAPES = (
+    r"\d{4}([-/.])\d\d?\1\d\d?",
+    r"\d\d?([-/])\d\d?\2\d\d(?:\d\d)?",
+    r"\d\d?\. ?\d\d?\. ?\d{4}|\d\d\.\d\d\.\d\d",
+    rf"\d\d?{_ORDINAL}?[-/ ]?{_MONTH}[-/ ,]*\d\d(?:\d\d)?",
+    rf"{_MONTH}[- ]\d\d?{_ORDINAL}?[-, ]+\d{{4}}|\d{{4}}[-/ ]{_MONTH}[-/ ]\d\d?",
+    r"\d\d?\.? (?:de )?[^\W\d]{3,}\.? (?:de )?(?:19|20)\d\d|\d{4}[年년] ?\d\d?[月월] ?\d\d?[日일]",
 )
+_DATE = re.compile(rf"(?i)(?:{_WEEKDAY})?(?:{'|'.join(_SHAPES)})(?:[T, ]+\d\d?:\d\d.*)?")
 _DAYS = (
     *(f"%Y{s}%m{s}%d" for s in "-/."),
     *(f"%{a}{s}%{b}{s}%{y}" for s in "/.-" for y in "Yy" for a, b in ("dm", "md")),
-    *(f"%d{s}%{m}{s}%{y}" for s in " -" for m in "bB" for y in "Yy"),
+    *(f"%d{s}%{m}{s}%{y}" for s in (" ", "-", "/", "") for m in "bB" for y in "Yy"),
     *(f"%{m} %d{comma} %Y" for m in "bB" for comma in (",", "")),
 )
 _TIMES = (" %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
@@ -52,6 +58,8 @@ def parse_dates(cells: Sequence[str], form: str) -> Floats:
     text = pd.Series(cells, dtype=object)
     if form == ISO:  # pandas would also take a bare year, and the words "now" and "today"
         text = text.where(text.str.match(r"\d{4}-\d\d?-\d", na=False))
+    elif "%a" not in form.lower() and re.search("(?i)%b", form):
+        text = text.str.replace(rf"(?i)^{_WEEKDAY}|(?<=\d){_ORDINAL}\b", "", regex=True)
     moments = pd.to_datetime(text, format=form, errors="coerce", utc=True)
     return as_days(moments.dt.tz_localize(None).to_numpy())
 

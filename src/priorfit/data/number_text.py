@@ -12,7 +12,11 @@ from priorfit.data.columns import Raw
 _GROUPING = " '\u00a0\u202f\u2009\u2019"
 _OTHER_MARK = {".": ",", ",": "."}
 _CURRENCY = "[$€£¥₹₩₽%]"
-DECORATED = re.compile(rf"\(?[-+]?({_CURRENCY}\s*[-+]?\d[\d., ]*|\d[\d., ]*\s*{_CURRENCY})\)?")
+_DIGITS = r"[-+]?\d[\d., ]*"
+# $5, 5%, an accountant's (5), and the '5 and ="5" that keep a spreadsheet from converting it.
+DECORATED = re.compile(
+    rf"\(?[-+]?({_CURRENCY}\s*{_DIGITS}|{_DIGITS}{_CURRENCY})\)?|\({_DIGITS}\)|('|=\"){_DIGITS}"
+)
 WITH_UNIT = re.compile(r"[-+]?\d[\d.,]*\s*([^\d\s.,+-][^\d]{0,7})")
 ZERO_PADDED = re.compile(r"0\d+")
 

@@ -30,7 +30,7 @@ class Reading:
     """What a column holds and, if it is text, how to read it."""
 
     kind: Kind
-    decimal: str = "."
+    decimal: str | None = None  # None while no cell has shown which mark it is
     date_format: str = ""
     missing: frozenset[str] = frozenset()  # in lower case
     codes: bool = False  # labels made of digits
@@ -59,7 +59,7 @@ def decide(name: str, raw: Raw, role: Role, place: Place) -> Reading | None:
             return decide(name, raw.cast(raw.type.value_type), role, place)
         return Reading("label", missing=frozenset({""}), codes=True)
     if is_text(raw):
-        return _Sample(name, raw, place).reading(role)
+        return _Sample(name, raw, place).reading("labels" if role == "keys" else role)
     if pa.types.is_boolean(raw.type):
         return Reading("boolean")
     if pa.types.is_date(raw.type) or pa.types.is_timestamp(raw.type):
@@ -143,11 +143,16 @@ class _Sample:
             return Reading("label", missing=(MISSING - {"na"}) | self.extra, codes=codes)
         return Reading("label", missing=MISSING | self.extra, codes=codes)
 
-    def _decimal(self) -> str:
-        origin = self.place.origin
-        if mark := (origin.file and origin.file.decimal) or decimal_mark(self.cells):
+    def _decimal(self) -> str | None:
+        origin, cells = self.place.origin, list(Counter(self.cells).elements())
+        if mark := (origin.file and origin.file.decimal) or decimal_mark(cells):
             return mark
-        numbers = [cell for cell in self.cells if is_number(cell)]
+        if len(self.raw) > _SAMPLE:  # the few cells with a mark may have missed the sample
+            marked = self.raw.filter(pc.match_substring_regex(self.raw, "[.,]"))
+            cells += trimmed(marked[:_SAMPLE]).to_pylist()
+            if mark := decimal_mark(cells):
+                return mark
+        numbers = [cell for cell in cells if is_number(cell)]
         comma = next((cell for cell in numbers if "," in cell), None)
         point = next((cell for cell in numbers if "." in cell), None)
         mixed = any(len(cell) == 3 and cell.isdecimal() for cell in numbers)  # 950 beside 1.200
@@ -158,7 +163,7 @@ class _Sample:
                 "which could have a decimal mark or a thousands mark",
                 f"Name the decimal mark with {option('decimal', ',')} or --decimal '.'.",
             )
-        return origin.decimal_hint or "."
+        return origin.decimal_hint
 
     def _plainly_dates(self) -> bool:
         """Codes such as 1-2-10 can look like dates, and as levels they need no conversion."""

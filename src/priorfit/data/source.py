@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from priorfit.data.columns import Chunk, Kind, Labels, Numbers, Piece, Request
+from priorfit.data.columns import AS_LABELS, Chunk, Kind, Labels, Numbers, Piece, Request
 from priorfit.data.convert import to_labels, to_numbers
 from priorfit.data.readings import Reading, decide
 from priorfit.numerics.folding import fold
@@ -80,18 +80,20 @@ def _converted(piece: Piece, readings: dict[Request, Reading | None]) -> Chunk:
     notes, size = list(piece.notes), len(piece.place.rows)
     for (name, role), reading in readings.items():
         if reading is None:
-            if role == "labels":
+            if role in AS_LABELS:
                 labels[name] = Labels(np.full(size, -1), ())
             else:
                 numbers[name] = np.full(size, np.nan)
             continue
-        if role == "labels" or reading.kind == "label":
-            labels[name] = to_labels(name, piece.columns[name], reading, piece.place)
+        if role in AS_LABELS or reading.kind == "label":
+            labels[name] = to_labels(
+                name, piece.columns[name], reading, piece.place, role == "keys"
+            )
             if "NA" in labels[name].levels and not labels[name].declared:
                 notes.append(f"NA in {name} is kept as a label; --missing NA makes it missing.")
         else:
             numbers[name] = to_numbers(name, piece.columns[name], reading, piece.place)
-        if role != "labels":
+        if role not in AS_LABELS:
             kinds[name] = reading.kind
             notes += [reading.note] if reading.note else []
     return Chunk(numbers, labels, kinds, piece.place, piece.blank, piece.skipped, tuple(notes))

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
+import pandas as pd
 import pyarrow as pa
 
 from priorfit.data.columns import Piece
@@ -31,6 +32,8 @@ def open_source(data: Any) -> Source:
         return DaskFrame(data)
     if is_frame(data):
         return Frame(data)
+    if isinstance(data, list) and data and all(map(_is_record, data)):
+        return Frame({key: [row.get(key) for row in data] for key in dict.fromkeys(chain(*data))})
     if is_path(data):
         data = [data]
     elif hasattr(data, "__arrow_c_stream__") and not hasattr(data, "dtype"):
@@ -38,6 +41,10 @@ def open_source(data: Any) -> Source:
     if not isinstance(data, Iterable) or isinstance(data, io.IOBase) or hasattr(data, "dtype"):
         raise DataError(f"Cannot read rows from a {type(data).__name__}. {_ACCEPTED}")
     return Several(data)
+
+
+def _is_record(item: Any) -> bool:
+    return isinstance(item, dict) and all(map(pd.api.types.is_scalar, item.values()))
 
 
 class Several(Source):

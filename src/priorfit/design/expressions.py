@@ -72,7 +72,7 @@ class HasLabel(Expression):
     level: str
 
     def requests(self) -> Iterator[Request]:
-        yield self.column, "labels"
+        yield self.column, "keys"
 
     def value(self, chunk: Chunk, states: Mapping[str, State]) -> Floats:
         labels = chunk.labels[self.column]
@@ -144,7 +144,7 @@ class Factor(_Parent):
             or getattr(argument, "function", None) in LOGICAL.values()
         )
         values = finite_values(argument, chunk, states)
-        return labels_of_numbers(values, "boolean" if logical else "number")
+        return labels_of_numbers(self.label, values, "boolean" if logical else "number")
 
 
 LOGICAL = {

@@ -109,7 +109,9 @@ def _residuals(gram: Double, sizes: Floats, origin: Floats | None) -> tuple[Floa
             root[:, :-1, -1] += rough * root[:, -1:, -1]
         diagonal = np.einsum("gii->gi", root)
         combinations, squares = root / diagonal[:, None, :], diagonal**-2.0
-        poor = ~((inflation <= limit) & (rounding_noise(root.mT, sizes[:, None]).max(axis=1) < 0.1))
+        # Summed over the columns, the noise in each scaled residual is that of this combination.
+        reach = np.sqrt(np.einsum("gij,gij->gi", root, root))
+        poor = ~((inflation <= limit) & (rounding_noise(reach, sizes) < 0.1))
         at_zero = combinations[:, 0]
         if origin is not None:
             at_zero = at_zero - np.einsum("gi,gij->gj", origin, combinations)

@@ -1,6 +1,6 @@
 """Priors on several coefficients together, and priors that take their scale from the rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,16 +12,22 @@ from priorfit.priors.distributions import Prior, checked_number
 
 @dataclass(frozen=True)
 class Joint(Prior):
-    """`mean` is a number or a vector. `cov` is a matrix, or one or several variances."""
+    """`mean` is a number or a vector. `cov` is a matrix, or one or several variances.
+
+    If `mean` is labelled with coefficients' names, as `mle.coef` is, the labels decide the order.
+    """
 
     mean: Any
     cov: Any
+    names: Any = field(default=None, kw_only=True)  # the labels of `mean`, if it has any
 
     def __post_init__(self) -> None:
         advice = "Give a vector of means, and a symmetric, positive definite matrix of that size."
         cov = self.cov
-        if hasattr(self.mean, "keys") and hasattr(cov, "loc") and cov.ndim == 2:
-            labels = list(self.mean.keys())  # labelled values are matched by label
+        labels = list(self.mean.keys() if hasattr(self.mean, "keys") else self.names or ())
+        if labels and all(isinstance(label, str) for label in labels):
+            object.__setattr__(self, "names", tuple(labels))
+        if labels and hasattr(cov, "columns"):
             cov = (
                 cov.loc[labels, labels] if set(labels) <= set(cov.columns) & set(cov.index) else cov
             )

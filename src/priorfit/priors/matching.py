@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
-from priorfit.errors import PriorError, suggestion
+from priorfit.errors import PriorError, listing, suggestion
 from priorfit.priors.distributions import Flat, Horseshoe, Normal, Prior, Univariate
 from priorfit.priors.joint import Joint, MultivariateNormal, NormalInverseGamma, Weak
 from priorfit.priors.positive import Positive, restricted_to_positive
@@ -65,10 +65,10 @@ def solved_together(priors: Named, sigma: Sigma) -> bool:
     return all(plain) and not isinstance(sigma, Prior)
 
 
-def with_default_sigma(priors: Named, sigma: Sigma) -> Sigma:
-    """Weak() as the prior of every slope is also that of sigma, unless sigma has its own."""
+def with_default_sigma(priors: Named, sigma: Sigma, everything: str) -> Sigma:
+    """Weak() under the name that stands for `everything` is also the default for sigma."""
     conjugate = any(isinstance(prior, NormalInverseGamma) for prior in priors.values())
-    weak = any(isinstance(priors.get(name), Weak) for name in (EVERY_SLOPE, "mean"))
+    weak = isinstance(priors.get(everything), Weak)
     return Weak() if sigma is None and weak and not conjugate else sigma
 
 
@@ -127,7 +127,20 @@ def assign(priors: Named, names: Sequence[str], terms: Sequence[str]) -> list[Bl
         slopes = [j for j in rest if terms[j] != "Intercept"]
         whole = isinstance(every, Joint) and (every.size == len(rest) or not slopes)
         blocks.append((every, rest if whole or isinstance(every, Weak) else slopes))
-    return [block for block in blocks if block[1]]
+    return [(prior, _in_label_order(prior, chosen, own)) for prior, chosen in blocks if chosen]
+
+
+def _in_label_order(prior: Prior, chosen: list[int], own: Mapping[str, int]) -> list[int]:
+    """Arrange the coefficients of a joint prior as its labels name them, if they name any."""
+    labels = prior.names or () if isinstance(prior, Joint) else ()
+    if not (named := [own[key] for key in map(prior_key, labels) if key in own]):
+        return chosen
+    if len(named) < len(labels) or set(named) != set(chosen):
+        raise PriorError(
+            f"A joint prior is labelled {listing(labels)}, but was given for other coefficients. "
+            "Use its labels as the key, or pass plain arrays."
+        )
+    return named
 
 
 def prior_key(name: str) -> str:

@@ -41,7 +41,9 @@ def parse_prior(text: str) -> Prior:
         call = ast.parse("prior" + (arguments or "()"), mode="eval").body
         if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Name)):
             raise ValueError
-        options: dict[Any, Any] = {k.arg: ast.literal_eval(k.value) for k in call.keywords}
+        options: dict[Any, Any] = {
+            str(k.arg).lower(): ast.literal_eval(k.value) for k in call.keywords
+        }
         return family(*map(ast.literal_eval, call.args), **options)
     except PriorfitError:
         raise
@@ -57,6 +59,6 @@ def parse_prior(text: str) -> Prior:
 
 
 def _split(text: str) -> tuple[str, str]:
-    name, bracket, rest = text.strip().lower().partition("(")
-    name = re.sub(r"[\s_-]", "", name)
+    name, bracket, rest = text.strip().partition("(")
+    name = re.sub(r"[\s_-]", "", name.lower())
     return _SHORT.get(name, name), bracket + rest

@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 
 from priorfit.design.design import Design
+from priorfit.design.factors import lookalikes
 from priorfit.errors import DataError, PriorfitError, plural
-from priorfit.estimate.sampled import Sampled
 from priorfit.numerics import Ints
-from priorfit.numerics.threads import in_threads
 from priorfit.priors.matching import Named, Sigma, check_names, parts, prior_key
 from priorfit.report.coefficients import coefficient_sheet
 from priorfit.report.sheet import Sheet
 from priorfit.results.fit import Fit
 from priorfit.results.group_keys import key_frame
+from priorfit.results.group_table import group_table, printed_rows
 from priorfit.results.model import Model
 from priorfit.results.notes import data_notes
 from priorfit.results.presentation import LEGEND, json_ready
@@ -25,11 +25,7 @@ from priorfit.scan.grouping import NO_ROWS
 from priorfit.scan.tally import Account, Tally
 from priorfit.summary.summary import Summary
 
-NUMBERS = ("mle", "se", "map", "lower", "upper", "share", "conflict")
-COLUMNS = ("term", "n", "prior", *NUMBERS, "note")
-_MARKS = ("", "two peaks", "perfect fit", "collinear", "too few rows", "not converged")
-_SHOWN_ROWS = 60
-_BATCH_PRODUCTS = 150_000
+_BATCH_PRODUCTS = 500_000
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -142,72 +138,26 @@ class GroupFits(Mapping[Any, Fit]):
 
     @property
     def notes(self) -> list[str]:
-        return list(data_notes(self._batches[0].design, self._account))
+        notes = list(data_notes(self._batches[0].design, self._account))
+        for name, column in self._keys.select_dtypes(exclude=["number", "datetime"]).items():
+            if pair := lookalikes(map(str, column.unique())):
+                notes.append(f"! {name} has both {pair[0]!r} and {pair[1]!r}, as separate groups.")
+        return notes
 
     def table(self, level: float = 0.95) -> pd.DataFrame:
         """Return one row per group and coefficient. `note` marks groups that have a problem."""
-        rank = np.empty(len(self), np.intp)
-        rank[self._keys.index] = np.arange(len(self))
-        widths = np.empty(len(self), np.intp)
-        for batch, model in zip(self._batches, self._models, strict=True):
-            widths[rank[batch.groups]] = 1 if isinstance(model, str) else len(model.prior_labels)
-        starts, size = np.cumsum(widths) - widths, widths.sum()
-        numbers = {name: np.full(size, np.nan) for name in NUMBERS}
-        counts, texts = (
-            np.zeros(size, np.int64),
-            {name: _Texts(size) for name in ("term", "prior", "note")},
-        )
-        solved = in_threads(lambda model: _solved(model, level), self._models)
-        for batch, model, found in zip(self._batches, self._models, solved, strict=True):
-            first = starts[rank[batch.groups], None]
-            if isinstance(model, str):
-                texts["note"].put(first, [model])
-                continue
-            rows = first + np.arange(len(model.prior_labels))
-            for name, column in numbers.items():
-                column[rows] = found[name]
-            counts[rows] = model.summary.count[:, None]
-            texts["term"].put(rows, model.coding.names)
-            texts["prior"].put(rows, model.prior_labels)
-            texts["note"].put(rows, _MARKS, found["mark"])
-        own = {name: text.column() for name, text in texts.items()} | numbers | {"n": counts}
-        keys = {name: self._keys[name].array.repeat(widths) for name in self._by}
-        return pd.DataFrame(
-            keys | {_free(name, self._by): own[name] for name in COLUMNS}, copy=False
-        )
+        groups = [batch.groups for batch in self._batches]
+        return group_table(self._keys, groups, self._models, level)
 
     def _sheet(self, level: float) -> Sheet:
-        table = self.table(level)
-        keys, table = (
-            table[list(self._by)],
-            table.iloc[:, len(self._by) :].set_axis(COLUMNS, axis=1),
-        )
-        marked = keys.assign(**{_free("note", self._by): table["note"]})[
-            table["note"] != ""
-        ].drop_duplicates()
         informed = any(isinstance(m, Model) and m.beliefs.informative for m in self._models)
-        notes = [LEGEND] * informed + self.notes
-        for note, rows in marked.groupby(marked.columns[-1]):
-            names = "; ".join(_spelt(rows.iloc[:5, :-1]))
-            notes.append(
-                f"{plural(len(rows), 'group')} marked {note!r}: {names}{'; ...' * (len(rows) > 5)}"
-            )
-        if len(table) > _SHOWN_ROWS:
-            notes.append(
-                f"Showing {_SHOWN_ROWS} of {len(table):,} rows. table(), --json and --out give all."
-            )
-        shown = table[:_SHOWN_ROWS].replace({"prior": {"": "flat"}})
-        labels = [
-            f"{key}: {term}"
-            for key, term in zip(_spelt(keys[:_SHOWN_ROWS]), shown["term"], strict=True)
-        ]
         title = [
             f"{self._batches[0].design.formula.text}, by {', '.join(self._by)}",
             f"{plural(self.n, 'row')} in {plural(len(self), 'group')}",
         ]
-        return coefficient_sheet(
-            title, shown.set_axis(labels), notes, level, informed, bool(self._sigma)
-        )
+        notes = [LEGEND] * informed + self.notes
+        shown, remarks = printed_rows(self.table(level), self._by)
+        return coefficient_sheet(title, shown, notes + remarks, level, informed, bool(self._sigma))
 
     def to_text(self, level: float = 0.95) -> str:
         """Return what `print` shows, with intervals at this level."""
@@ -231,39 +181,3 @@ class GroupFits(Mapping[Any, Fit]):
 
     def _repr_html_(self) -> str:
         return self._sheet(0.95).html()
-
-
-def _solved(model: Model | str, level: float) -> dict[str, Any]:
-    if isinstance(model, str):
-        return {}
-    fit = model.fit
-    found = model.columns(level)
-    perfect = (fit.rss == 0) & (not model.known_sigma)
-    solution = model.solution if model.beliefs.sampled and not model.obstacle else None
-    stuck = np.full(len(perfect), isinstance(solution, Sampled) and not solution.run.converged)
-    few = fit.count < fit.aliased.shape[1] if model.known_sigma else fit.df <= 0
-    problems = [found["peaks"][:, 0] > 1, perfect, fit.aliased.any(axis=1), few, stuck]
-    return found | {"mark": np.select(problems[::-1], range(len(problems), 0, -1))[:, None]}
-
-
-class _Texts:
-    """A long column of few distinct texts, built from codes."""
-
-    def __init__(self, size: int) -> None:
-        self.codes, self.texts = np.zeros(size, np.intp), [""]
-
-    def put(self, rows: Ints, texts: Sequence[str], which: Ints | None = None) -> None:
-        self.codes[rows] = len(self.texts) + (np.arange(len(texts)) if which is None else which)
-        self.texts += texts
-
-    def column(self) -> Any:
-        return pd.Index(self.texts).array.take(self.codes)
-
-
-def _free(name: str, by: Sequence[str]) -> str:
-    """Return the name of a result column, with an underscore if a key has that name."""
-    return _free(name + "_", by) if name in by else name
-
-
-def _spelt(keys: pd.DataFrame) -> list[str]:
-    return [", ".join(row) for row in keys.astype(str).itertuples(index=False)]

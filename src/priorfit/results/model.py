@@ -29,7 +29,7 @@ from priorfit.estimate.solution import Solution
 from priorfit.numerics import Floats
 from priorfit.priors.distributions import Horseshoe
 from priorfit.priors.joint import Joint, NormalInverseGamma
-from priorfit.priors.matching import Named, Sigma, assign, with_default_sigma
+from priorfit.priors.matching import EVERY_SLOPE, Named, Sigma, assign, with_default_sigma
 from priorfit.scan.tally import Account
 from priorfit.summary.summary import Summary
 
@@ -50,8 +50,9 @@ class Model:
         if len(self.coding.dense) + 2 != summary.shift.shape[1] or not self.coding.names:
             raise DataError("The summary does not match the formula, which needs a coefficient.")
         self.blocks = assign(priors, self.coding.names, self.coding.terms)
+        everything = "mean" if design.entry == "mean" else EVERY_SLOPE
         # Known errors are part of the weights, which leaves sigma = 1.
-        self.sigma = 1.0 if design.sigmas else with_default_sigma(priors, sigma)
+        self.sigma = 1.0 if design.sigmas else with_default_sigma(priors, sigma, everything)
         self.known_sigma = self.sigma if isinstance(self.sigma, float) else None
 
     def check_data(self) -> None:
@@ -69,13 +70,10 @@ class Model:
                     f"C({name}, ignore_case=True), or keep them with C({name}, ignore_case=False)."
                 )
         gram, shift = self.summary.gram.high, self.summary.shift
-        size = np.abs(gram[:, 0]).max(axis=0) / gram[:, 0, 0].max()
-        size[: shift.shape[1]] += np.abs(shift).max(axis=0)
-        if np.any(
-            (size > 0)
-            & (size < 1e-110)
-            & (np.einsum("gii->i", gram) < 1e-220 * gram[:, 0, 0].sum())
-        ):
+        total = gram[:, 0, 0].sum()
+        size = np.einsum("gi->i", np.abs(gram[:, 0])) / total
+        size[: shift.shape[1]] += np.einsum("gi->i", np.abs(shift))
+        if np.any((size > 0) & (size < 1e-110) & (np.einsum("gii->i", gram) < 1e-220 * total)):
             raise DataError(
                 "A column is too small to square in floating point. "
                 "Rescale it to above 1e-100, for example with I(x * 1e100)."

@@ -76,7 +76,7 @@ class _Held(Source):
 
 
 def _requests(design: Design, by: Sequence[str]) -> list[Request]:
-    return list(dict.fromkeys([*design.requests({}), *((name, "labels") for name in by)]))
+    return list(dict.fromkeys([*design.requests({}), *((name, "keys") for name in by)]))
 
 
 def _tally_chunk(design: Design, by: Sequence[str], chunk: Chunk) -> Tally:

@@ -19,8 +19,9 @@ def group_order(codes: Ints, groups: int) -> tuple[Ints, Ints]:
 
     n = len(codes)
     # Transposing a sparse matrix is a counting sort, many times faster than argsort.
-    by_group = csc_array((np.ones(n, np.int8), codes, np.arange(n + 1)), (groups, n)).tocsr()
-    return by_group.indices.astype(np.intp, copy=False), by_group.indptr.astype(np.intp)
+    entries = np.ones(n, np.int8), codes.astype(np.int32), np.arange(n + 1, dtype=np.int32)
+    by_group = csc_array(entries, (groups, n)).tocsr()
+    return by_group.indices, by_group.indptr.astype(np.intp)
 
 
 def summarise_groups(rows: Rows, codes: Ints, groups: int) -> Summary:
@@ -38,8 +39,10 @@ def summarise_groups(rows: Rows, codes: Ints, groups: int) -> Summary:
     def summarised(chosen: Ints) -> tuple[Summary, Ints]:
         size = sizes[chosen, None]
         position = np.arange(size.max())
-        stack = rows.take(order[starts[chosen, None] + np.minimum(position, size - 1)])
-        if size.min() < len(position):  # a short group repeats its last row with weight zero
+        uneven = size.min() < len(position)
+        places = starts[chosen, None] + (np.minimum(position, size - 1) if uneven else position)
+        stack = rows.take(order.take(places).astype(np.intp))
+        if uneven:  # a short group repeats its last row with weight zero
             real = (position < size).astype(np.float64)
             stack = replace(stack, weights=real if stack.weights is None else real * stack.weights)
         return summarise(stack), chosen

@@ -1,0 +1,108 @@
+"""The tidy table of many groups' fits."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from priorfit.errors import plural
+from priorfit.estimate.sampled import Sampled
+from priorfit.numerics import Ints
+from priorfit.numerics.threads import in_threads
+from priorfit.results.model import Model
+
+NUMBERS = ("mle", "se", "map", "lower", "upper", "share", "conflict")
+COLUMNS = ("term", "n", "prior", *NUMBERS, "note")
+_MARKS = ("", "two peaks", "perfect fit", "collinear", "too few rows", "not converged")
+_SHOWN_ROWS = 60
+
+
+def group_table(
+    keys: pd.DataFrame, batches: Sequence[Ints], models: Sequence[Model | str], level: float
+) -> pd.DataFrame:
+    """Return rows in the order of `keys`, whose index numbers the groups as `batches` does.
+
+    Each batch has its model, or the reason why it has none.
+    """
+    by = list(keys.columns)
+    rank = np.empty(len(keys), np.intp)
+    rank[keys.index] = np.arange(len(keys))
+    widths = np.empty(len(keys), np.intp)
+    for groups, model in zip(batches, models, strict=True):
+        widths[rank[groups]] = 1 if isinstance(model, str) else len(model.prior_labels)
+    starts, size = np.cumsum(widths) - widths, widths.sum()
+    numbers = {name: np.full(size, np.nan) for name in NUMBERS}
+    counts, texts = (
+        np.zeros(size, np.int64),
+        {name: _Texts(size) for name in ("term", "prior", "note")},
+    )
+    solved = in_threads(lambda model: _solved(model, level), models)
+    for groups, model, found in zip(batches, models, solved, strict=True):
+        first = starts[rank[groups], None]
+        if isinstance(model, str):
+            texts["note"].put(first, [model])
+            continue
+        rows = first + np.arange(len(model.prior_labels))
+        for name, column in numbers.items():
+            column[rows] = found[name]
+        counts[rows] = model.summary.count[:, None]
+        texts["term"].put(rows, model.coding.names)
+        texts["prior"].put(rows, model.prior_labels)
+        texts["note"].put(rows, _MARKS, found["mark"])
+    own = {name: text.column() for name, text in texts.items()} | numbers | {"n": counts}
+    repeated = {name: keys[name].array.repeat(widths) for name in by}
+    return pd.DataFrame(repeated | {_free(name, by): own[name] for name in COLUMNS}, copy=False)
+
+
+def printed_rows(table: pd.DataFrame, by: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
+    """Return the first rows, labelled by group and term, and notes on the marked groups."""
+    keys, table = table[list(by)], table.iloc[:, len(by) :].set_axis(COLUMNS, axis=1)
+    notes, marked = [], table["note"] != ""
+    for note, rows in keys[marked].groupby(table["note"][marked]):
+        groups = rows.drop_duplicates()
+        names = "; ".join(_spelt(groups[:5])) + "; ..." * (len(groups) > 5)
+        notes.append(f"{plural(len(groups), 'group')} marked {note!r}: {names}")
+    if len(table) > _SHOWN_ROWS:
+        notes.append(
+            f"Showing {_SHOWN_ROWS} of {len(table):,} rows; table(), --json and --out give all."
+        )
+    shown = table[:_SHOWN_ROWS].replace({"prior": {"": "flat"}})
+    labels = zip(_spelt(keys[:_SHOWN_ROWS]), shown["term"], strict=True)
+    return shown.set_axis([f"{key}: {term}" for key, term in labels]), notes
+
+
+def _solved(model: Model | str, level: float) -> dict[str, Any]:
+    if isinstance(model, str):
+        return {}
+    fit = model.fit
+    found = model.columns(level)
+    perfect = (fit.rss == 0) & (not model.known_sigma)
+    solution = model.solution if model.beliefs.sampled and not model.obstacle else None
+    stuck = np.full(len(perfect), isinstance(solution, Sampled) and not solution.run.converged)
+    few = fit.count < fit.aliased.shape[1] if model.known_sigma else fit.df <= 0
+    problems = [found["peaks"][:, 0] > 1, perfect, fit.aliased.any(axis=1), few, stuck]
+    return found | {"mark": np.select(problems[::-1], range(len(problems), 0, -1))[:, None]}
+
+
+class _Texts:
+    """A long column of few distinct texts, built from codes."""
+
+    def __init__(self, size: int) -> None:
+        self.codes, self.texts = np.zeros(size, np.intp), [""]
+
+    def put(self, rows: Ints, texts: Sequence[str], which: Ints | None = None) -> None:
+        self.codes[rows] = len(self.texts) + (np.arange(len(texts)) if which is None else which)
+        self.texts += texts
+
+    def column(self) -> Any:
+        return pd.Index(self.texts).array.take(self.codes)
+
+
+def _free(name: str, by: Sequence[str]) -> str:
+    """Return the name of a result column, with an underscore if a key has that name."""
+    return _free(name + "_", by) if name in by else name
+
+
+def _spelt(keys: pd.DataFrame) -> list[str]:
+    return [", ".join(row) for row in keys.astype(str).itertuples(index=False)]

@@ -1,0 +1,43 @@
+"""The examples in the docs and docstrings run, and print what they show."""
+
+import doctest
+import importlib
+import pkgutil
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import priorfit
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert not doctest.testfile(str(page), module_relative=False, encoding="utf-8").failed
+    text = page.read_text(encoding="utf-8")
+    for block, shown in re.findall(r"```sh\n([^`]*)```(?:\s*```text\n([^`]*)```)?", text):
+        for words in re.findall(r"(?:^|&& |bin/)priorfit (.*)", block, re.MULTILINE):
+            output = subprocess.check_output(
+                [sys.executable, "-m", "priorfit", *shlex.split(words)], text=True
+            )
+            assert not shown or output == shown
+    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / link).exists()
+
+
+def test_docstrings():
+    modules = pkgutil.walk_packages(priorfit.__path__, "priorfit.")
+    results = [
+        doctest.testmod(importlib.import_module(m.name))
+        for m in modules
+        if "__main__" not in m.name
+    ]
+    assert sum(result.attempted for result in results) > 10
+    assert not sum(result.failed for result in results)
