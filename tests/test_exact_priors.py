@@ -191,6 +191,7 @@ def test_every_kind_of_prior_saves_merges_and_groups(rows, tmp_path, options):
         (lambda d: mean([1, 2], sigma=Flat()).posterior.mean, "improper.*prior on sigma"),
         (lambda d: fit("y ~ x + z + w", d[:3]).posterior.mean, "improper.*'w'.*Normal"),
         (lambda d: fit("y ~ x + I(2*x)", d, priors=Flat(lower=0)).map.coef, "improper"),
+        (lambda d: fit("y ~ x + I(2*x)", d, priors=Laplace(0, 1e9)).map.coef, "nearly collinear"),
         (lambda d: fit("y ~ x", d, priors=Gamma(1, 1)), "lower=0"),
         (lambda d: fit("y ~ x", d, priors={"sigma": Normal(0, 1)}), "sigma="),
         (lambda d: fit("y ~ x", d, sigma=Normal(0, 1, upper=0)), "no positive sigma"),

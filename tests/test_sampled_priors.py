@@ -163,6 +163,21 @@ def test_more_columns_than_rows_against_the_exact_posterior():
     assert_allclose(sampled.sigma.quantile([0.1, 0.5]), exact.sigma.quantile([0.1, 0.5]), rtol=0.08)
 
 
+@pytest.mark.parametrize("offset", [0, 1.7e9])
+def test_tight_normal_priors_beside_a_sampled_one(offset):
+    X, y = correlated(50, 3, 0.3)
+    X[:, 0] += offset
+    priors = {"Intercept": Normal(0, 1), "x2": Normal(0.5, 1e-11)}
+    exact, sampled = (
+        fit_arrays(X, y, priors=priors | {"x1": Normal(0, 1, lower=low)}) for low in (None, -50)
+    )
+    sd = exact.posterior.sd
+    assert_allclose((sampled.map.coef - exact.map.coef) / sd, 0, atol=1e-4)
+    assert_allclose((sampled.posterior.mean - exact.posterior.mean) / sd, 0, atol=0.04)
+    assert_allclose(sampled.posterior.sd, sd, rtol=0.04)
+    assert_allclose(sampled.posterior.share, exact.posterior.share, atol=0.01)
+
+
 def test_a_ridge_of_equal_lasso_solutions_is_one_peak():
     X, y = correlated(50, 2, 0.3)
     assert fit_arrays(X[:, [0, 0, 1]], y, priors=Laplace(0, 1)).map.peaks.shape == (4, 1)

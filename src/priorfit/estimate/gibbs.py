@@ -25,9 +25,9 @@ class Chains:
         self.learn_sigma, self.noise_prior = learn_sigma, noise_prior
         count, h = len(sigma), target.h
         # Chains start all along the way from the MLE to the priors' centres, to expose two peaks.
-        self.theta = np.tile(target.fitted, (count, 1))
+        self.theta = np.tile(target.start, (count, 1))
         towards = np.clip(3 * random.random((count, 1)) - 1, 1e-3, 1 - 1e-3)
-        self.theta[:, :h] += towards * (target.loc - target.fitted[:h])
+        self.theta[:, :h] += towards * (target.loc - target.start[:h])
         self.theta[:, :h] = np.clip(self.theta[:, :h], *target.bounds)
         self.local, self.overall = np.ones((count, h)), np.ones((count, h))  # horseshoe variances
         for prior, span in target.blocks:
@@ -37,13 +37,13 @@ class Chains:
         self.bounded = np.flatnonzero(np.isfinite(target.bounds).any(axis=0))
         self._order_bounds()
         few_spare_rows = target.count < len(target.root) + 3
-        self.to_fit = np.linalg.pinv(target.root) @ target.root if few_spare_rows else None
+        self.to_fit = np.linalg.pinv(target.root) if few_spare_rows else None
 
     def _order_bounds(self) -> None:
         """Put first the bounds that press hardest, so that they block no step of the others."""
         target, own = self.target, self.bounded
         low, high = (bound[own] for bound in target.bounds)
-        beyond = np.maximum(low - target.fitted[own], target.fitted[own] - high)
+        beyond = np.maximum(low - target.start[own], target.start[own] - high)
         self.bounded = own[np.argsort(-beyond * np.sqrt(np.diag(target.gram))[own])]
 
     def step(self) -> None:
@@ -106,7 +106,13 @@ class Chains:
         self.mean, theta = found[:, :, 0], found[:, :, 0] + found[:, :, 1]
         if len(own):  # move the bounded entries within their marginal, and condition on them
             cov, bounds = found[:, own, 2:], (target.bounds[0][own], target.bounds[1][own])
-            root: Floats = np.linalg.cholesky(cov * (1 + 1e-13 * np.eye(len(own)))).astype(float)
+            cov = (cov + cov.mT) / 2 * (1 + 1e-13 * np.eye(len(own)))
+            try:
+                root: Floats = np.linalg.cholesky(cov).astype(float)
+            except np.linalg.LinAlgError:
+                # A sigma near 0 can flatten the marginal. Staying put for long shows in R-hat.
+                self.mean = self.theta
+                return
             inside = box_step(self.theta[:, own], self.mean[:, own], root, bounds, self.random)
             theta += (found[:, :, 2:] @ solved(cov, (inside - theta[:, own])[..., None]))[..., 0]
             theta[:, own] = inside
@@ -134,7 +140,7 @@ class Chains:
         """Scale sigma and the misfit together. Near an exact fit, each holds the other down."""
         target, random = self.target, self.random
         factor = np.exp(random.standard_normal(len(self.sigma)) * random.choice([0.3, 1.0]))
-        moved = self.theta + (factor[:, None] - 1) * ((self.theta - target.fitted) @ to_fit.T)
+        moved = self.theta + (factor[:, None] - 1) * (target.misfit(self.theta) @ to_fit.T)
 
         def height(theta: Floats, sigma: Floats) -> Floats:
             special = (self.precisions * (theta[:, : target.h] - target.loc) ** 2).sum(axis=1)

@@ -40,23 +40,23 @@ def find_peaks(target: Target, collapse: Collapse) -> Floats:
             peaks.append((own, theta))
             peaks.sort(key=lambda peak: -peak[0])
 
-    climb_from(target.fitted)
+    climb_from(target.start)
     firm = np.full((1, h), 1e8) * np.diag(target.gram)[:h].clip(1e-300) + 1e8 * _precisions(
         target, target.loc
     )
-    wide = np.array([1e6 * collapse(float(target.rss(target.fitted)))[1]])
+    wide = np.array([1e6 * collapse(float(target.rss(target.start)))[1]])
     matrix, pull = target.system(wide, firm / wide)
     climb_from(solved(matrix, pull[..., None])[0, :, 0])
     heavy = [
         j for prior, span in target.blocks if isinstance(prior, HeavyTailed) for j in range(h)[span]
     ]
-    distance = np.abs(target.fitted[:h] - target.loc) * np.sqrt(_precisions(target, target.loc))
+    distance = np.abs(target.start[:h] - target.loc) * np.sqrt(_precisions(target, target.loc))
     for j in sorted((j for j in heavy if distance[j] > 1), key=lambda j: -distance[j])[
         :_MOST_FLIPS
     ]:
         start = peaks[0][1].copy()
         variance = collapse(float(target.rss(start)))[1]
-        ends = np.array([target.loc[j], target.fitted[j]])
+        ends = np.array([target.loc[j], target.start[j]])
         start[j] = ends[np.argmax(np.abs(ends - start[j]))]
         climb_from(_step(target, start, variance))
     return np.array([theta for _, theta in peaks])

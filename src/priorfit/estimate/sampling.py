@@ -46,7 +46,7 @@ def run_chains(chains: Chains) -> Run:
     kept: list[tuple[Floats, ...]] = []
     steps, length, thinning = 0, 256, 1
     while True:
-        with serial_blas:
+        with serial_blas, np.errstate(over="ignore", invalid="ignore"):  # such moves are refused
             while steps < length:
                 chains.step()
                 if (steps := steps + 1) % thinning == 0:

@@ -130,6 +130,11 @@ class Model:
                 f"The fit is perfect, which leaves no noise to weigh these priors by. {give_sigma}"
             )
         if self.regime is not Regime.IMPROPER:
+            if self.beliefs.sampled and self._sampled.target.too_collinear:
+                return (
+                    "Coefficients with bounded or non-normal priors are too nearly collinear to "
+                    "sample accurately. Narrow their priors, centre their columns, or use Normal."
+                )
             return None
         fit = self._likelihood
         loose = np.flatnonzero(fit.aliased & ~rescued(fit, self.beliefs.pinned))
@@ -148,7 +153,11 @@ class Model:
     def solution(self) -> Solution:
         if self.obstacle:
             raise EstimateError(self.obstacle)
-        return (Sampled if self.beliefs.sampled else Posterior)(self._likelihood, self.beliefs)
+        return self._sampled if self.beliefs.sampled else Posterior(self._likelihood, self.beliefs)
+
+    @cached_property
+    def _sampled(self) -> Sampled:
+        return Sampled(self._likelihood, self.beliefs)
 
     def columns(self, level: float) -> dict[str, Floats]:
         """Return the numbers of the table, each of shape (g, p)."""
