@@ -176,5 +176,7 @@ def test_identifiers_are_refused_as_factors():
     }
     with pytest.raises(PriorfitError, match="identifier"):
         fit("y ~ id", data)
-    with pytest.raises(PriorfitError, match=r"C\(n\) needs .* the limit is 5,000"):
+    with pytest.raises(PriorfitError, match="identifier"):
         fit("y ~ C(n)", data)
+    with pytest.raises(PriorfitError, match=r"needs .* the limit is 5,000"):
+        fit("y ~ C(n):n", data)

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from priorfit.results.comparing import compare, log_bayes_factor
     from priorfit.results.fit import Fit, load, merge
     from priorfit.results.groups import GroupFits
+    from priorfit.results.nesting import anova
+    from priorfit.results.side_by_side import tabulate
 
 __version__ = "0.1.0"
 __all__ = [
@@ -35,6 +37,7 @@ __all__ = [
     "PriorfitError",
     "StudentT",
     "Weak",
+    "anova",
     "compare",
     "example_path",
     "fit",
@@ -44,6 +47,7 @@ __all__ = [
     "log_bayes_factor",
     "mean",
     "merge",
+    "tabulate",
 ]
 
 # Names load on first use, so that `priorfit --help` does not wait for pandas and SciPy.
@@ -58,6 +62,8 @@ _MODULES = {
     "results.comparing": ("compare", "log_bayes_factor"),
     "results.fit": ("Fit", "load", "merge"),
     "results.groups": ("GroupFits",),
+    "results.nesting": ("anova",),
+    "results.side_by_side": ("tabulate",),
 }
 
 

@@ -15,11 +15,21 @@ from priorfit.design.design import SIGMAS, VALUES, WEIGHTS, Design
 from priorfit.design.formula import Formula, parse, plain_formula
 from priorfit.errors import DataError, FormulaError, listing
 from priorfit.priors.distributions import Prior
-from priorfit.priors.matching import Named, Priors, Sigma, by_name, checked_sigma, solved_together
+from priorfit.priors.matching import (
+    Named,
+    Priors,
+    Sigma,
+    by_name,
+    checked_sigma,
+    parts,
+    solved_together,
+)
 from priorfit.results.fit import Fit
 from priorfit.results.groups import Batch, GroupFits, batches_of
+from priorfit.results.robust import Errors
+from priorfit.scan.absorbing import with_absorbable
 from priorfit.scan.grouping import tally_each, tally_groups
-from priorfit.scan.inputs import as_matrix, named_frame, source_for
+from priorfit.scan.inputs import as_matrix, cluster_columns, named_frame, source_for, with_arrays
 from priorfit.scan.learning import with_dot, with_fixed_states, with_states
 from priorfit.scan.summarising import tally_source
 from priorfit.scan.tally import Account, Tally
@@ -28,7 +38,15 @@ from priorfit.summary.summarise import NotFiniteError, summarise
 
 
 def fit(
-    formula: str, data: Any, *, priors: Priors = None, sigma: Any = None, weights: Any = None
+    formula: str,
+    data: Any,
+    *,
+    priors: Priors = None,
+    sigma: Any = None,
+    weights: Any = None,
+    errors: str | None = None,
+    cluster: Any = None,
+    lags: int | None = None,
 ) -> Fit:
     """Fit a linear model with normal errors, by maximum likelihood and under priors.
 
@@ -39,6 +57,8 @@ def fit(
         priors: {coefficient, term or tuple: prior}, or one prior for every slope.
         sigma: the noise sd if it is known (a number, or a column or array), or its prior.
         weights: a column or array of precision weights.
+        errors: "HC0" to "HC3" or "HAC" (Newey-West, with `lags`), for robust errors of the MLE.
+        cluster: one or two columns or arrays, for clustered errors of the MLE.
 
     >>> from priorfit import Normal
     >>> rows = {"x": [1, 2, 3, 4, 5, 6], "y": [1, 3, 2, 5, 4, 7]}
@@ -48,7 +68,7 @@ def fit(
     """
     named = by_name(priors)
     design, known, arrays = _design(_parsed(formula), sigma, weights)
-    return _fitted(design, source_for(design, data, **arrays), named, known)
+    return _fitted(design, source_for(design, data, **arrays), named, known, errors, cluster, lags)
 
 
 def fit_arrays(
@@ -60,10 +80,14 @@ def fit_arrays(
     priors: Priors = None,
     sigma: Any = None,
     weights: Any = None,
+    errors: str | None = None,
+    cluster: Any = None,
+    lags: int | None = None,
 ) -> Fit:
     """Fit y (n,) on the columns of X (n, p), which are named x0, x1, ... unless X names them.
 
-    `sigma` is a number or an array (n,), and `weights` an array (n,). The rest is as in `fit`.
+    `sigma` is a number or an array (n,), and `weights` and `cluster` are arrays (n,). The rest
+    is as in `fit`.
 
     >>> fit_arrays([[1], [2], [3]], [2, 4, 7]).mle.coef.round(3).to_dict()
     {'Intercept': -0.667, 'x0': 2.5}
@@ -80,12 +104,13 @@ def fit_arrays(
     design, known, arrays = _design(plain_formula(response, names, intercept), sigma, weights)
     design = replace(design, entry="arrays")
     plain = all(type(array) is np.ndarray and array.dtype.kind in "fiub" for array in (X, y))
-    if plain and X.size and y.shape == X.shape[:1] and not design.noise_columns:
+    extras = design.noise_columns or errors or cluster is not None or lags is not None
+    if plain and X.size and y.shape == X.shape[:1] and not extras:
         with suppress(NotFiniteError):  # the general path drops or names the values at fault
             summary = summarise(Rows([X[None], y[None, :, None]], [], None))
             account = Account(dict.fromkeys([*names, response], "number"))
             return Fit(design, Tally(summary, account), named, known)._checked()
-    return _fitted(design, source_for(design, X, y, **arrays), named, known)
+    return _fitted(design, source_for(design, X, y, **arrays), named, known, errors, cluster, lags)
 
 
 def mean(
@@ -95,6 +120,9 @@ def mean(
     sigma: Any = None,
     weights: Any = None,
     data: Any = None,
+    errors: str | None = None,
+    cluster: Any = None,
+    lags: int | None = None,
 ) -> Fit:
     """Estimate a mean, whose coefficient is called "mean".
 
@@ -114,9 +142,8 @@ def mean(
     formula = plain_formula(VALUES if data is None else tidy(values), (), intercept=True)
     design, known, arrays = _design(formula, sigma, weights)
     design = replace(design, entry="mean")
-    return _fitted(
-        design, source_for(design, values if data is None else data, **arrays), named, known
-    )
+    source = source_for(design, values if data is None else data, **arrays)
+    return _fitted(design, source, named, known, errors, cluster, lags)
 
 
 def fit_by(
@@ -139,6 +166,8 @@ def fit_by(
     if not keys or not all(isinstance(key, str) for key in keys):
         raise DataError("by must name one or more columns, as in by='box' or by=['site', 'year'].")
     design, known, arrays = _design(_parsed(formula), sigma, weights)
+    if design.formula.absorbed:
+        raise FormulaError("fit_by takes no | in its formula. Write the factor as a term.")
     source = source_for(design, data, **arrays)
     design, account = with_dot(design, source, keys)
     fixed, pending = with_fixed_states(design)
@@ -175,13 +204,26 @@ def _design(formula: Formula, sigma: Any, weights: Any) -> tuple[Design, Sigma, 
     return design, checked_sigma(sigma) if single else None, arrays
 
 
-def _fitted(design: Design, source: Source, priors: Named, sigma: Sigma) -> Fit:
+def _fitted(
+    design: Design,
+    source: Source,
+    priors: Named,
+    sigma: Sigma,
+    errors: str | None,
+    cluster: Any,
+    lags: int | None,
+) -> Fit:
+    clusters, arrays = cluster_columns(cluster)
+    design, source = replace(design, clusters=clusters), with_arrays(source, arrays)
+    asked = Errors.of(errors, bool(clusters), lags)
+    asked.check_source(source)
     design, account = with_dot(design, source) if design.entry == "formula" else (design, Account())
-    design = with_states(design, source)
-    tally = tally_source(design, source, Account())
-    return Fit(
-        design, replace(tally, account=account.merge(tally.account)), priors, sigma
-    )._checked()
+    if asked.robust:
+        source = source.for_two_passes(design.requests({}))
+    design = with_absorbable(with_states(design, source), (n for key in priors for n in parts(key)))
+    tally = tally_source(design, source)
+    tally = replace(tally, account=account.merge(tally.account))
+    return Fit(design, tally, priors, sigma)._checked()._with_robust(source, asked)
 
 
 def _column_names(names: Sequence[str] | None, count: int) -> list[str]:

@@ -63,8 +63,15 @@ def read_files(paths: list[str], reading: Reading) -> list[File]:
 
 
 @contextmanager
-def rows_of(files: list[File], scheduler: str | None = None) -> Iterator[Source]:
+def rows_of(
+    files: list[File], scheduler: str | None = None, twice: bool = False
+) -> Iterator[Source]:
     """Yield the files as a source, read here under a progress bar or on a cluster."""
+    repeatable = all(FileSource(file).repeatable for file in files)
+    if twice and not repeatable:
+        raise DataError(
+            "These options read the rows twice, which a pipe does not allow. Give files."
+        )
     if scheduler is None:
         with progress_bar():
             yield open_source(files)
@@ -75,7 +82,7 @@ def rows_of(files: list[File], scheduler: str | None = None) -> Iterator[Source]
         raise DataError(
             '--scheduler needs Dask. Install it with: pip install "dask[dataframe,distributed]"'
         ) from None
-    if not all(FileSource(file).repeatable for file in files):
+    if not repeatable:
         raise DataError(
             "Workers cannot read standard input or a pipe. Give files, or drop --scheduler."
         )

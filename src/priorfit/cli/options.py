@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -17,6 +17,9 @@ Files = Annotated[
     ),
 ]
 Saved = Annotated[str, Argument(metavar="MODEL", help="A fit written by --save.")]
+Models = Annotated[list[str], Argument(metavar="MODEL...", help="Fits written by --save.")]
+Data = Annotated[list[str] | None, Option(metavar="FILE", help="The fitted rows. Repeat for more.")]
+Json = Annotated[bool, Option("--json", help="Print JSON instead of the table.")]
 PriorTexts = Annotated[
     list[str] | None,
     Option(
@@ -48,7 +51,7 @@ Scheduler = Annotated[
 class Output:
     """How to show a fit, and where to keep it."""
 
-    json: Annotated[bool, Option("--json", help="Print JSON instead of the table.")] = False
+    json: Json = False
     level: Level = 0.95
     ask: Annotated[
         list[str] | None,
@@ -57,7 +60,44 @@ class Output:
             help="The probability of 'a > 0.05', or the posterior of 'a - b'. Repeat for more.",
         ),
     ] = None
+    test: Annotated[
+        list[str] | None,
+        Option(metavar="EQUATIONS", help="The F test of 'a = b, c = 0'. Repeat for more."),
+    ] = None
+    anova: Annotated[str | None, Option(metavar="1|2", help="Add an ANOVA table of this type.")] = (
+        None
+    )
+    vif: Annotated[bool, Option("--vif", help="Add variance inflation factors.")] = False
+    effects: Annotated[
+        str | None, Option(metavar="FILE", help="Write each group's effect as .csv or .parquet.")
+    ] = None
     save: Annotated[str | None, Option(metavar="MODEL", help="Write the fit to this file.")] = None
+
+
+@dataclass(frozen=True)
+class Errors:
+    """Which standard errors the MLE has."""
+
+    errors: Annotated[
+        str | None, Option(metavar="KIND", help="HC0 to HC3, HAC (Newey-West) or classical.")
+    ] = None
+    cluster: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Cluster the errors. Twice for two-way.")
+    ] = None
+    lags: Annotated[int | None, Option(help="The lags of Newey-West errors.")] = None
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value not in (None, [])}
+
+
+@dataclass(frozen=True)
+class RowWork:
+    """What takes another pass over the rows."""
+
+    check: Annotated[
+        bool, Option("--check", help="Test for normality, equal variance and independence.")
+    ] = False
 
 
 def _reading(text: str, metavar: str, *names: str) -> Any:
@@ -88,9 +128,9 @@ class Reading:
 
 
 def grouped_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer the fields of each Output or Reading parameter, and pass them on as one value."""
+    """Show Typer the fields of each dataclass parameter, and pass them on as one value."""
     own = inspect.signature(command).parameters.values()
-    groups = {p.name: p.annotation for p in own if p.annotation in (Output, Reading)}
+    groups: dict[str, Any] = {p.name: p.annotation for p in own if is_dataclass(p.annotation)}
     fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
     flat = [p for p in own if p.name not in groups] + [
         p for each in fields.values() for p in each.values()

@@ -1,38 +1,36 @@
-"""Printing results, and writing tables as CSV or Parquet."""
+"""Printing results, and guarding the files that they go to."""
 
 import json
 import os
-import sys
-from collections.abc import Iterable
-from contextlib import nullcontext
-from itertools import chain
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
-from pyarrow import csv
 
 from priorfit.cli.options import Output
-from priorfit.data.output import replacing
+from priorfit.data.writing import write_tables
 from priorfit.errors import DataError, EstimateError
+from priorfit.numerics import Floats
+from priorfit.report.coefficients import frame_sheet
 from priorfit.report.sheet import Sheet, number, wrapped
+from priorfit.results.archive import is_saved_fit
+from priorfit.results.checks import Checks
 from priorfit.results.fit import Fit
 from priorfit.results.groups import GroupFits
 from priorfit.results.presentation import json_ready
-from priorfit.results.storage import is_saved_fit
 
 
-def deliver(result: Fit | GroupFits, output: Output) -> None:
+def deliver(result: Fit | GroupFits, output: Output, checks: Checks | None = None) -> None:
     """Save the result if asked, and print it. Nothing is saved if it cannot be shown."""
-    level = output.level
-    answers = {question: _answer(result, question, level) for question in output.ask or ()}
+    extras = _extras(result, output, checks) if isinstance(result, Fit) else {}
     if output.json:
-        extra = {"answers": json_ready(answers)} if answers else {}
-        text = json.dumps(result.to_dict(level) | extra, indent=2)
+        text = json_text(result.to_dict(output.level) | {k: v for k, (v, _) in extras.items()})
     else:
-        lines = [line for item in answers.items() for line in wrapped(_sentence(*item, level))]
-        text = "\n".join([result.to_text(level), *[""] * bool(lines), *lines])
+        text = "\n\n".join([result.to_text(output.level), *(own for _, own in extras.values())])
     if isinstance(result, Fit):
+        if output.effects:
+            write_frame(result.effects(), output.effects)
         if output.save:
             result.save(output.save)
         elif (obstacle := result._model.obstacle) and (result.n == 1 or result.priors):
@@ -40,9 +38,44 @@ def deliver(result: Fit | GroupFits, output: Output) -> None:
     print(text)
 
 
-def _answer(result: Fit | GroupFits, question: str, level: float) -> Any:
-    if not isinstance(result, Fit):
-        raise EstimateError("--ask needs one fit. Leave out --by.")
+def _extras(fit: Fit, output: Output, checks: Checks | None) -> dict[str, tuple[Any, str]]:
+    """Return what was asked for beside the table, each as plain data and as text."""
+    extras: dict[str, tuple[Any, str]] = {}
+    if output.anova:
+        table = fit.mle.anova(output.anova)
+        title = f"Analysis of variance, type {output.anova}"
+        extras["anova"] = table.to_dict("index"), frame_sheet(title, table).text()
+    if output.vif:
+        vif = fit.mle.vif
+        extras["vif"] = vif, frame_sheet("Variance inflation", vif.to_frame()).text()
+    if checks:
+        extras["checks"] = checks.to_dict(), repr(checks)
+    if output.test:
+        tests = list(map(fit.mle.test, output.test))
+        extras["tests"] = list(map(asdict, tests)), _paragraph(map(repr, tests))
+    if output.ask:
+        answers = {question: _answer(fit, question, output.level) for question in output.ask}
+        extras["answers"] = (
+            answers,
+            _paragraph(_sentence(*a, output.level) for a in answers.items()),
+        )
+    return extras
+
+
+def _paragraph(sentences: Iterable[str]) -> str:
+    return "\n".join(line for sentence in sentences for line in wrapped(sentence))
+
+
+def json_text(value: Any) -> str:
+    return json.dumps(json_ready(value), indent=2)
+
+
+def print_frame(title: str, table: Any, as_json: bool) -> None:
+    records = table.reset_index().to_dict("records")
+    print(json_text(records) if as_json else frame_sheet(title, table).text())
+
+
+def _answer(result: Fit, question: str, level: float) -> Any:
     try:
         return result.posterior.combination(question, level)
     except EstimateError:  # names can hold < and >, so only reading it tells which kind it is
@@ -58,7 +91,7 @@ def _sentence(question: str, answer: Any, level: float) -> str:
 
 def print_comparison(table: Any, as_json: bool) -> None:
     if as_json:
-        print(json.dumps(json_ready(table.reset_index().to_dict("records")), indent=2))
+        print(json_text(table.reset_index().to_dict("records")))
         return
     headings = {
         "difference": "diff",
@@ -76,8 +109,16 @@ def print_comparison(table: Any, as_json: bool) -> None:
     )
 
 
-def check_save_target(path: str | None) -> None:
-    """Refuse to replace anything but a saved fit, before the rows are read."""
+def check_targets(
+    output: Output, inputs: Sequence[str | os.PathLike[str]], *others: str | None
+) -> None:
+    """Refuse, before the rows are read, to write over an input or to write one file twice."""
+    for other in (output.effects, *others):
+        check_not_input(other, inputs)
+    targets = [os.path.realpath(path) for path in (output.save, output.effects, *others) if path]
+    if len(set(targets)) < len(targets):
+        raise DataError("Two outputs have the same file name. Give each its own.")
+    path = output.save
     if path and os.path.isfile(path) and os.path.getsize(path) and not is_saved_fit(path):
         raise DataError(
             f"{path} exists and is not a saved fit. Save under another name, or remove it."
@@ -92,31 +133,11 @@ def check_not_input(path: str | None, inputs: Iterable[str | os.PathLike[str]]) 
         raise DataError(f"{path} is also an input, and would be lost. Write to another name.")
 
 
-def write_tables(tables: Iterable[Any], path: str | None) -> None:
-    """Stream Arrow tables to Parquet or CSV, as the path's ending says, or to standard output."""
-    tables = iter(tables)
-    first = next(tables)
-    with replacing(path) if path else nullcontext(sys.stdout.buffer) as stream:
-        as_parquet = path and path.lower().endswith((".parquet", ".pq"))
-        if as_parquet:
-            from pyarrow import parquet  # noqa: PLC0415
-
-            writer = parquet.ParquetWriter(stream, first.schema, use_dictionary=False)
-        else:
-            writer = csv.CSVWriter(stream, _inert(first).schema)
-        with writer:
-            for table in chain([first], tables):
-                writer.write_table(table if as_parquet else _inert(table))
+def write_frame(frame: Any, path: str) -> None:
+    write_tables([pa.Table.from_pandas(frame, preserve_index=False)], path)
 
 
-def _inert(table: Any) -> Any:
-    """Put an apostrophe before text that a spreadsheet would run as a formula."""
-
-    def guarded(text: Any) -> Any:
-        if not (pa.types.is_dictionary(text.type) or text.type in (pa.string(), pa.large_string())):
-            return text
-        return pc.replace_substring_regex(text.cast(pa.string()), r"^([=+\-@\t\r])", r"'\1")
-
-    return pa.table(
-        list(map(guarded, table.columns)), guarded(pa.array(table.column_names)).to_pylist()
-    )
+def write_runs(runs: Iterable[Floats], names: list[str], path: str | None) -> None:
+    """Stream arrays (columns, rows), with NaN as a missing value."""
+    columns = ([pa.array(column, from_pandas=True) for column in run] for run in runs)
+    write_tables((pa.table(own, names) for own in columns), path)

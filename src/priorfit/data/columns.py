@@ -94,6 +94,27 @@ def combined(columns: Sequence[Labels]) -> tuple[Ints, Ints]:
     return codes, table
 
 
+def concatenated(first: Labels, second: Labels) -> Labels:
+    """Return the rows of both, none of which is missing, with one set of levels."""
+    codes, levels = second.codes, first.levels
+    if second.levels != levels:
+        known = dict(zip(levels, range(len(levels)), strict=True))
+        codes = np.array([known.setdefault(level, len(known)) for level in second.levels])[codes]
+        levels = tuple(known)
+    return Labels(np.concatenate([first.codes, codes]), levels, first.declared)
+
+
+def joined_labels(columns: Sequence[Labels]) -> Labels:
+    """Return the combinations that occur as the levels of one column, written as a:b."""
+    codes, table = combined(columns)
+    if len(columns) == 1 and len(table) == len(columns[0].levels):
+        return columns[0]
+    parts = [np.array(c.levels, dtype=object)[own] for c, own in zip(columns, table.T, strict=True)]
+    if len(parts) > 1:  # so that ("a:b", "c") and ("a", "b:c") stay apart
+        parts = [[repr(v) if ":" in v else v for v in part] for part in parts]
+    return Labels(codes, tuple(map(":".join, zip(*parts, strict=True))))
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Chunk:
     """Typed columns. A column is in `numbers`, in `labels`, or in both if it is used both ways."""

@@ -1,5 +1,6 @@
 """Raw columns to numbers or labels, following their readings."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import NoReturn
 
@@ -16,7 +17,9 @@ from priorfit.data.options import option
 from priorfit.data.readings import BOOLEANS, Reading, is_text, trimmed
 from priorfit.errors import DataError
 
-_HOPELESS = 50_000  # levels; so many are refused before the slow work of naming them
+_HOPELESS = 50_000  # distinct fractions; so many are measurements, and slow to name as levels
+# Labels that need no tidying and are no decimals. Telling them apart at once saves a call for each.
+_PLAIN = r"^([0-9]+|[0-9]*[A-Za-z_][ -+\--~]*[!-+\--~])$"
 
 
 def to_numbers(name: str, raw: Raw, reading: Reading, place: Place) -> Numbers:
@@ -46,17 +49,15 @@ def to_labels(name: str, raw: Raw, reading: Reading, place: Place, any_number: b
         encoded = encoded.chunk(0) if encoded.num_chunks == 1 else encoded.combine_chunks()
     indices, values = encoded.indices, encoded.dictionary
     codes = _numpy(indices.cast(pa.int64()).fill_null(-1) if indices.null_count else indices)
-    if len(values) > _HOPELESS and not any_number:
-        _check_count(name, len(pc.unique(indices)))
     if is_text(values):
-        names = [_text_label(text, reading) for text in values.to_pylist()]
+        names = _text_labels(values, reading)
         _check_not_numbers(name, names, reading, place)
     elif pa.types.is_integer(values.type):  # long identifiers would merge as floats
-        names = values.cast(pa.string()).to_pylist()
+        names = _numpy(values.cast(pa.string())).tolist()
     else:
         dated = pa.types.is_date(values.type) or pa.types.is_timestamp(values.type)
         kind: Kind = "date" if dated else "boolean" if values.type == pa.bool_() else "number"
-        names = _number_labels(to_numbers(name, values, reading, place), kind)
+        names = _number_labels(name, to_numbers(name, values, reading, place), kind, any_number)
     if is_text(values) and declared and len(set(names)) < len(names):
         names = [tidy(text or "") or None for text in values.to_pylist()]  # 1.1 is not 1.10 here
     return _named(codes, names, declared)
@@ -64,30 +65,41 @@ def to_labels(name: str, raw: Raw, reading: Reading, place: Place, any_number: b
 
 def labels_of_numbers(name: str, values: Numbers, kind: Kind, any_number: bool = False) -> Labels:
     codes, distinct = pd.factorize(values.astype(values.dtype.newbyteorder("="), copy=False))
-    if not any_number:
-        _check_count(name, len(distinct))
-    return _named(codes, _number_labels(distinct, kind), declared=False)
-
-
-def _check_count(name: str, count: int) -> None:
-    if count > _HOPELESS:
-        raise DataError(
-            f"{name!r} has {count:,} distinct values or more, far past the limit of levels for a "
-            "factor. Leave out an identifier, or use numbers as numbers."
-        )
+    return _named(codes, _number_labels(name, distinct, kind, any_number), declared=False)
 
 
 def _named(codes: Numbers, names: list[str | None], declared: bool) -> Labels:
     return Labels(codes.astype(np.intp, copy=False), (), declared).renamed(names)
 
 
-def _number_labels(values: Numbers, kind: Kind) -> list[str | None]:
+def _number_labels(name: str, values: Numbers, kind: Kind, any_number: bool) -> list[str | None]:
+    if values.dtype.kind == "f" and np.all((np.abs(values) < 1e15) & (values == values.round())):
+        values = values.astype(np.int64) if kind == "number" and values.itemsize == 8 else values
     if values.dtype.kind in "iu" and kind == "number":
         return list(map(str, values.tolist()))
+    if len(values) > _HOPELESS and not any_number and np.any(values != values.round()):
+        raise DataError(
+            f"{name!r} has {len(values):,} distinct fractions or more, far past the limit for a "
+            "factor. Use numbers as numbers."
+        )
     if kind == "number":  # str gives float32 its own shortest spelling: 0.1, not 0.10000000149
         return [None if np.isnan(value) else number_label(str(value)) for value in values]
     spell = date_label if kind == "date" else lambda value: str(bool(value))
     return [None if np.isnan(value) else spell(value) for value in values.tolist()]
+
+
+def _text_labels(values: Raw, reading: Reading) -> list[str | None]:
+    names = _numpy(values).tolist()
+    odd: Iterable[int] = range(len(names))
+    if len(names) > 200:
+        special = pa.array([*reading.missing, *BOOLEANS], values.type)
+        plain = pc.and_not(
+            pc.match_substring_regex(values, _PLAIN), pc.is_in(pc.utf8_lower(values), special)
+        )
+        odd = np.flatnonzero(~_numpy(plain.fill_null(False))).tolist()
+    for i in odd:
+        names[i] = _text_label(names[i], reading)
+    return names
 
 
 def _text_label(text: str | None, reading: Reading) -> str | None:
@@ -106,7 +118,8 @@ def _check_not_numbers(name: str, levels: list[str | None], reading: Reading, pl
     """Catch numbers that follow so much stray text that the first rows looked like labels."""
     if reading.codes or len(levels) <= 20:
         return
-    if 2 * sum(is_number(level or "") for level in levels) > len(levels):
+    sample = levels[:: len(levels) // 1000 + 1]
+    if 2 * sum(is_number(level or "") for level in sample) > len(sample):
         raise DataError(
             f"Column {name!r} of {place.origin.name} begins with text but holds mostly numbers. "
             f"Write I({name}) to use it as a number and find the text, or C({name}) for a factor."

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from priorfit.data.columns import CHUNK_VALUES, Origin, Piece, Place, Raw
+from priorfit.data.columns import CHUNK_VALUES, Origin, Piece, Place, Raw, Request
 from priorfit.data.names import locate
 from priorfit.data.source import Source
 from priorfit.errors import DataError
@@ -39,6 +39,9 @@ class Frame(Source):
 
     def in_long_runs(self) -> Source:
         return Frame(self.data, self.origin.name, long_runs=True)
+
+    def for_two_passes(self, requests: Sequence[Request]) -> Source:
+        return self.held(requests)  # labels are then coded once
 
     def columns(self, wanted: Sequence[str]) -> dict[str, Raw]:
         positions = locate(wanted, self.names(wanted), self.origin.name)

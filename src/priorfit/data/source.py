@@ -39,6 +39,13 @@ class Source(ABC):
         """Return these rows in few pieces, for work that brings its own threads."""
         return self
 
+    def for_two_passes(self, requests: Sequence[Request]) -> "Source":
+        """Return these rows for repeated work on the same columns."""
+        return self
+
+    def held(self, requests: Sequence[Request]) -> "Source":
+        return Held(list(self.map(requests, lambda chunk: chunk)))
+
     def map(self, requests: Sequence[Request], work: Callable[[Chunk], T]) -> Iterator[T]:
         """Yield work(chunk) in row order. Conversion and work run in threads."""
         return in_threads(lambda job: work(_converted(*job)), self._with_readings(requests))
@@ -73,6 +80,22 @@ class Source(ABC):
                 report(done := done + piece.progress, self.size())
 
 
+class Held(Source):
+    """Rows that are already converted."""
+
+    def __init__(self, chunks: list[Chunk]) -> None:
+        self.chunks = chunks
+
+    def names(self, expected: Sequence[str]) -> list[str]:
+        return list(expected)
+
+    def pieces(self, wanted: Sequence[str]) -> Iterator[Piece]:
+        raise NotImplementedError("these rows are already converted")
+
+    def map(self, requests: Sequence[Request], work: Callable[[Chunk], T]) -> Iterator[T]:
+        return in_threads(work, self.chunks)
+
+
 def _converted(piece: Piece, readings: dict[Request, Reading | None]) -> Chunk:
     numbers: dict[str, Numbers] = {}
     labels: dict[str, Labels] = {}
@@ -84,6 +107,8 @@ def _converted(piece: Piece, readings: dict[Request, Reading | None]) -> Chunk:
                 labels[name] = Labels(np.full(size, -1), ())
             else:
                 numbers[name] = np.full(size, np.nan)
+            continue
+        if role in AS_LABELS and name in labels:
             continue
         if role in AS_LABELS or reading.kind == "label":
             labels[name] = to_labels(

@@ -1,6 +1,6 @@
 """Contrasts, applied to the summary: from one column per level to named coefficients."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import prod
@@ -37,8 +37,9 @@ class Coding:
         kinds: Mapping[str, Kind],
         cells: Iterable[Cell],
         declared: Mapping[str, Sequence[str]],
+        absorbed: Collection[int] = (),
     ) -> None:
-        self.intercept = design.formula.intercept
+        self.intercept, self.absorbed = design.formula.intercept or bool(absorbed), absorbed
         self.shapes = shapes(design.formula, kinds, self.intercept)
         present: dict[Factor, set[str]] = {}
         for term, _, levels in cells:
@@ -53,6 +54,8 @@ class Coding:
         self.dense: list[int] = []  # the coefficient of each numeric column
         self.coded: dict[int, _CodedTerm] = {}
         for term, shape in enumerate(self.shapes):
+            if term in absorbed:
+                continue
             start, parts = len(self.names), self._add_names(shape)
             self.terms += [term_label(shape.variables)] * (len(self.names) - start)
             if shape.factors:
@@ -65,7 +68,8 @@ class Coding:
 
     def prior_names(self) -> list[str]:
         """Return what a prior can be given for, including terms that have no coefficient yet."""
-        return [*self.names, *self.terms, *(term_label(shape.variables) for shape in self.shapes)]
+        shown = (shape for term, shape in enumerate(self.shapes) if term not in self.absorbed)
+        return [*self.names, *self.terms, *(term_label(shape.variables) for shape in shown)]
 
     def _add_names(self, shape: Shape) -> list[list[Floats | None]]:
         """Name the term's coefficients, and return the matrices of its parts."""
@@ -142,6 +146,18 @@ class Coding:
 
         return coded_rows(coded_rows(summary.gram).mT), origin
 
+    def on_summary(self, summary: Summary, matrix: Floats) -> Floats:
+        """Rewrite combinations (p, k) of the slopes' columns as those of a summary's columns."""
+        result = np.zeros((summary.gram.shape[1], matrix.shape[1]))
+        result[1 : 1 + len(self.dense)] = matrix[self.dense]
+        used = summary.cells_used()
+        for term, coded in self.coded.items():
+            cells = [cell for cell in used if cell[0] == term]
+            result[[used[c] for c in cells]] = (
+                self._matrix(term, cells) @ matrix[coded.coefficients]
+            )
+        return result
+
     def projector(
         self, dense: list[Numbers], coded: list[Coded], origin: Floats, matrix: Floats
     ) -> Callable[[slice], Floats]:
@@ -150,21 +166,20 @@ class Coding:
         `matrix` has a row for each coefficient and one for the fitted value at the origin.
         """
         centre = origin[np.array(self.dense, np.intp) + 1 - self.intercept] * self.intercept
-        slopes, tables = matrix[self.dense], []
+        slopes, tables = matrix[[*self.dense, -1]], []
         for column in coded:
             term = column.cells[0][0]
             tables.append(self._matrix(term, column.cells) @ matrix[self.coded[term].coefficients])
 
         def project(run: slice) -> Floats:
-            result = matrix[-1:]
+            x = np.ones((len(slopes), run.stop - run.start))
             if dense:
-                x = np.concatenate([block[0, run].T for block in dense], dtype=np.float64).T
-                result = result + (x - centre) @ slopes
+                np.concatenate([block[0, run].T for block in dense], out=x[:-1])
+                x[:-1] -= centre[:, None]
+            result = slopes.T @ x
             for column, table in zip(coded, tables, strict=True):
-                effect = table[column.codes[0, run]]
-                result = result + (
-                    effect if column.values is None else effect * column.values[0, run, None]
-                )
-            return np.broadcast_to(result, (run.stop - run.start, matrix.shape[1]))
+                effect = table.take(column.codes[0, run], axis=0).T
+                result += effect if column.values is None else effect * column.values[0, run]
+            return result.T
 
         return project

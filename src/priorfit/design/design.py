@@ -6,13 +6,13 @@ from functools import cached_property
 from typing import Literal
 
 from priorfit.data.columns import Kind, Request
-from priorfit.design.expressions import Column, Expression, Transformed
-from priorfit.design.formula import Formula
+from priorfit.design.expressions import Column, Expression, Transformed, as_factor
+from priorfit.design.formula import Formula, Grouped
 from priorfit.design.transforms import State
 from priorfit.errors import DataError
 
-# The names under which arrays passed as `weights=` and `sigma=` join the columns.
-WEIGHTS, SIGMAS = "(weights)", "(sigma)"
+# The names under which arrays passed as `weights=`, `sigma=` and `cluster=` join the columns.
+WEIGHTS, SIGMAS, CLUSTERS = "(weights)", "(sigma)", ("(cluster)", "(second cluster)")
 VALUES = "values"  # the name of the response when `mean` is given a sequence
 
 _KINDS = {"number": "numbers", "boolean": "numbers", "date": "dates", "label": "labels"}
@@ -25,6 +25,14 @@ class Design:
     sigmas: str | None = None  # a column of known errors
     entry: Literal["formula", "arrays", "mean"] = "formula"  # how later rows are passed
     states: Mapping[str, State] = field(default_factory=dict)  # by the label of each transform
+    clusters: tuple[str, ...] = ()  # columns that a row needs for clustered errors
+    absorbable: tuple[int, ...] = ()  # terms that become fixed effects if they have many levels
+
+    @property
+    def groupings(self) -> list[Grouped]:
+        """Whatever is summed by level, or may come to be."""
+        automatic = [Grouped((as_factor(self.formula.terms[t][0]),)) for t in self.absorbable]
+        return [*self.formula.absorbed, *automatic]
 
     @property
     def noise_columns(self) -> list[str]:
@@ -38,7 +46,12 @@ class Design:
 
     @property
     def roots(self) -> tuple[Expression, ...]:
-        return (*self.formula.variables, *self.formula.offsets, self.formula.response)
+        formula = self.formula
+        return (*formula.variables, *self._grouping_factors, *formula.offsets, formula.response)
+
+    @property
+    def _grouping_factors(self) -> list[Expression]:
+        return [factor for each in self.formula.absorbed for factor in each.factors]
 
     def requests(self, kinds: Mapping[str, Kind], fitting: bool = True) -> list[Request]:
         """Return the columns to read. `kinds` holds what earlier rows have shown them to be."""
@@ -51,8 +64,9 @@ class Design:
                 requests.append((variable.label, "labels" if labelled else "numbers"))
             else:
                 requests.append((variable.label, "numbers" if self.entry == "arrays" else "any"))
-        others = list(self.formula.offsets)
+        others = [*self.formula.offsets, *self._grouping_factors]
         if fitting:
+            requests += [(name, "keys") for name in self.clusters]
             others += [self.formula.response, *map(Column, self.noise_columns)]
         unique = dict.fromkeys(requests + [r for node in others for r in node.requests()])
         return [

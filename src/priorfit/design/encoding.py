@@ -1,16 +1,19 @@
 """From typed columns to the numeric and coded columns that the pass reads."""
 
+from collections.abc import Container
 from math import prod
 
 import numpy as np
 
-from priorfit.data.columns import Chunk, Labels, Numbers, combined
+from priorfit.data.columns import Chunk, Labels, Numbers, combined, joined_labels
 from priorfit.design.design import Design
 from priorfit.design.expressions import Column, Expression, Factor, finite_values
-from priorfit.design.formula import term_label
+from priorfit.design.formula import Grouped, term_label
 from priorfit.design.limits import check_columns
 from priorfit.design.structure import Shape, column_names
 from priorfit.numerics import Flags, Floats, Ints
+from priorfit.summary.level_pass import Grouping
+from priorfit.summary.levels import ONE
 from priorfit.summary.rows import Coded
 
 
@@ -22,12 +25,16 @@ class Encoder:
         self.values: dict[Expression, Floats] = {}
         self.factors: dict[Factor, tuple[Labels, Ints]] = {}  # with the count of each level
 
-    def predictors(self, shapes: list[Shape]) -> tuple[list[Numbers], list[Coded]]:
+    def predictors(
+        self, shapes: list[Shape], absorbed: Container[int] = ()
+    ) -> tuple[list[Numbers], list[Coded]]:
         """Return blocks of shape (1, n, k) for the numeric terms, and the coded columns."""
         widths = [prod(len(column_names(v)) for v in shape.numbers) for shape in shapes]
         check_columns(total := sum(widths), "The formula")
         dense, coded = [], []
         for term, (shape, width) in enumerate(zip(shapes, widths, strict=True)):
+            if term in absorbed:
+                continue
             if not shape.factors:
                 dense.append(self._product(shape.numbers)[None])
                 continue
@@ -44,6 +51,17 @@ class Encoder:
                     Coded(codes, None if values is None else values[None, :, j], own, independent)
                 )
         return dense, coded
+
+    def factor(self, factor: Factor) -> tuple[Labels, Ints]:
+        if factor not in self.factors:
+            labels = factor.labels(self.chunk, self.design.states)
+            self.factors[factor] = labels, np.bincount(labels.codes, minlength=len(labels.levels))
+        return self.factors[factor]
+
+    def grouping(self, grouped: Grouped) -> Grouping:
+        columns = [factor.labels(self.chunk, self.design.states) for factor in grouped.factors]
+        joined = joined_labels(columns)
+        return Grouping(grouped.label, joined.codes, joined.levels, {ONE: None})
 
     def offset(self) -> Floats | float:
         return sum((self._value(node)[:, 0] for node in self.design.formula.offsets), 0.0)
@@ -72,10 +90,7 @@ class Encoder:
 
     def _cells(self, shape: Shape) -> tuple[Ints, list[tuple[str, ...]], Flags]:
         """Return a code per row for the combination of levels, and the combinations that occur."""
-        for factor in set(shape.factors) - self.factors.keys():
-            labels = factor.labels(self.chunk, self.design.states)
-            self.factors[factor] = labels, np.bincount(labels.codes, minlength=len(labels.levels))
-        columns, counts = zip(*(self.factors[factor] for factor in shape.factors), strict=True)
+        columns, counts = zip(*map(self.factor, shape.factors), strict=True)
         if len(columns) == 1 and counts[0].all():
             codes, table = columns[0].codes, np.arange(len(counts[0]))[:, None]
         else:

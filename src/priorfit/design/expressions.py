@@ -147,6 +147,12 @@ class Factor(_Parent):
         return labels_of_numbers(self.label, values, "boolean" if logical else "number")
 
 
+def as_factor(variable: Expression) -> Factor:
+    if isinstance(variable, Factor):
+        return variable
+    return Factor(variable.label, (variable,), FactorOptions())
+
+
 LOGICAL = {
     "Eq": np.equal,
     "NotEq": np.not_equal,

@@ -123,6 +123,11 @@ def natural_order(levels: Iterable[str]) -> list[str]:
 
 def lookalikes(levels: Iterable[str]) -> tuple[str, str] | None:
     """Return two levels that differ only in letter case, spacing or a final period."""
+    levels = list(levels)
+    text = "\0".join(levels)
+    simple = text.isascii() and "." not in text and len(text.split()) < 2
+    if simple and (text == text.lower() or len(set(text.lower().split("\0"))) == len(levels)):
+        return None  # settled without a call per level, for factors with very many
     seen: dict[str, str] = {}
     pairs = ((seen.setdefault(plain(level), level), level) for level in levels)
     return next(((first, level) for first, level in pairs if first != level), None)

@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 
 from priorfit.data.names import folded, tidy
 from priorfit.design.calls import read_call
-from priorfit.design.expressions import Column, Expression, Factor, Transformed
+from priorfit.design.expressions import Column, Expression, Factor, Transformed, as_factor
 from priorfit.design.limits import MOST_COLUMNS, MOST_IN_INTERACTION, check_columns
 from priorfit.design.tokens import Token, tokenize
 from priorfit.errors import FormulaError
@@ -14,6 +14,17 @@ from priorfit.errors import FormulaError
 Term = tuple[Expression, ...]  # a product; the empty one is the intercept
 _Terms = dict[frozenset[Expression], Term]  # an ordered set in which a:b is b:a
 _INTERCEPT: frozenset[Expression] = frozenset()
+
+
+@dataclass(frozen=True)
+class Grouped:
+    """Effects for each level of a factor, or of each combination of several."""
+
+    factors: tuple[Factor, ...]
+
+    @property
+    def label(self) -> str:
+        return term_label(self.factors)
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +35,7 @@ class Formula:
     intercept: bool
     terms: tuple[Term, ...]  # main effects first, as in R
     offsets: tuple[Expression, ...] = ()
+    absorbed: tuple[Grouped, ...] = ()  # fixed effects, written after a |
 
     @cached_property
     def variables(self) -> tuple[Expression, ...]:
@@ -32,7 +44,9 @@ class Formula:
     def spelt_out(self) -> str:
         """Return one spelling for all the ways of writing this formula."""
         parts = [*map(term_label, self.terms), *(offset.label for offset in self.offsets)]
-        return f"{self.response.label} ~ {' + '.join([str(int(self.intercept)), *parts])}"
+        text = f"{self.response.label} ~ {' + '.join([str(int(self.intercept)), *parts])}"
+        effects = " + ".join(sorted(each.label for each in self.absorbed))
+        return f"{text} | {effects}" if effects else text
 
 
 def term_label(term: Term) -> str:
@@ -57,7 +71,9 @@ def columns_for_dot(
     formula: Formula, names: Iterable[str], reserved: Iterable[str]
 ) -> tuple[str, ...]:
     """Return the named columns that have no other part to play."""
-    used = [n for node in (formula.response, *formula.offsets) for n, _ in node.requests()]
+    factors = [factor for each in formula.absorbed for factor in each.factors]
+    nodes = (formula.response, *formula.offsets, *factors)
+    used = [name for node in nodes for name, _ in node.requests()]
     # pandas stores its row numbers in Parquet and Arrow as the column __index_level_0__.
     names = [name for name in map(tidy, names) if name and not name.startswith("__index_level_")]
     taken = {name if name in names else folded(name) for name in (*used, *reserved)}
@@ -88,15 +104,29 @@ class _Parser:
         ):
             first.refuse("The response must be one column of numbers.")
         terms = self.sum({_INTERCEPT: ()}, outermost=True)
+        absorbed = self.groupings(bar) if (bar := self.accept("|")) else ()
         if self.tokens[self.at].kind != "end":
             self.unexpected()
+        if absorbed:
+            terms[_INTERCEPT] = ()  # the effects span it
         if frozenset({response}) in terms:
             first.refuse(f"{response.label} is on both sides of the ~. Remove it from the right.")
         if not terms and not (self.has_dot and self.dot is None):
             first.refuse("The formula has no terms. For just a mean, write 'y ~ 1'.")
         ordered = tuple(sorted(filter(None, terms.values()), key=len))
         dot = (self.dot or ()) if self.has_dot else None
-        return Formula(self.text, dot, response, _INTERCEPT in terms, ordered, (*self.offsets,))
+        offsets = tuple(self.offsets)
+        return Formula(self.text, dot, response, _INTERCEPT in terms, ordered, offsets, absorbed)
+
+    def groupings(self, bar: Token) -> tuple[Grouped, ...]:
+        """Read the factors after a |. A column there is a factor whatever it holds."""
+        self.has_dot, had_dot = False, self.has_dot
+        terms = list(self.sum({}).values())
+        plain = all(isinstance(v, Column | Factor) for term in terms for v in term)
+        if self.has_dot or not (terms and all(terms) and plain):
+            bar.refuse("After | come columns that name groups, as in | firm + year or | a:b.")
+        self.has_dot = had_dot
+        return tuple(Grouped(tuple(map(as_factor, term))) for term in terms)
 
     def accept(self, *signs: str) -> Token | None:
         token = self.tokens[self.at]

@@ -1,8 +1,12 @@
 """Limits that stop a slip from taking all the memory. Each is checked before the work is done."""
 
+from collections.abc import Mapping
+
 from priorfit.errors import FormulaError
 
 MOST_COLUMNS = 5_000  # coefficients, counting every level of a factor
+MOST_SHOWN_LEVELS = 2_000  # a factor with more is absorbed as fixed effects, if it can be
+MOST_LEVELS = 20_000_000  # of fixed effects and groups
 MOST_CHARACTERS = 200_000
 DEEPEST_NESTING = 30
 MOST_IN_INTERACTION = 8
@@ -15,7 +19,22 @@ def check_columns(count: int, cause: str) -> None:
     if count > MOST_COLUMNS:
         raise FormulaError(
             f"{cause} needs {count:,} coefficients or more, and the limit is {MOST_COLUMNS:,}. "
-            "Leave out identifiers, merge rare levels, or use fewer interactions."
+            "Leave out identifiers, merge rare levels, use fewer interactions, or absorb a large "
+            "factor as fixed effects, as in y ~ x | firm."
+        )
+
+
+def check_levels(sizes: Mapping[str, int]) -> None:
+    """Check the columns of each factor that is summed by level. All but one are solved densely."""
+    largest = max(sizes, key=sizes.__getitem__)
+    if sizes[largest] > MOST_LEVELS:
+        raise FormulaError(
+            f"{largest} has over {MOST_LEVELS:,} levels, which is the limit. Merge some."
+        )
+    if (rest := sum(sizes.values()) - sizes[largest]) > MOST_COLUMNS:
+        raise FormulaError(
+            f"One factor ({largest}) may have any number of effects, but the others have {rest:,} "
+            f"or more between them, and the limit is {MOST_COLUMNS:,}. Merge or leave out some."
         )
 
 

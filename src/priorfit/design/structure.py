@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from priorfit.data.columns import Kind
-from priorfit.design.expressions import Column, Expression, Factor, Transformed
-from priorfit.design.factors import FactorOptions
+from priorfit.design.expressions import Column, Expression, Factor, Transformed, as_factor
 from priorfit.design.formula import Formula, Term
 
 Part = dict[Factor, bool]  # the factors of some columns, and whether each is coded by contrasts
@@ -48,7 +47,7 @@ def shapes(formula: Formula, kinds: Mapping[str, Kind], intercept: bool) -> list
             result.append(Shape(term, (), term, ((),)))
             continue
         variables = tuple(
-            _as_factor(v) if kinds.get(v.label) == "label" and isinstance(v, Column) else v
+            as_factor(v) if kinds.get(v.label) == "label" and isinstance(v, Column) else v
             for v in term
         )
         factors = tuple(v for v in variables if isinstance(v, Factor))
@@ -67,10 +66,6 @@ def column_names(variable: Expression) -> list[str]:
     """Return the names of the columns of a numeric variable."""
     fields = variable.transform.fields() if isinstance(variable, Transformed) else None
     return [f"{variable.label}[{field}]" for field in fields] if fields else [variable.label]
-
-
-def _as_factor(column: Expression) -> Factor:
-    return Factor(column.label, (column,), FactorOptions())
 
 
 def _lacks_one(smaller: Part, part: Part) -> bool:

@@ -36,7 +36,7 @@ def conflict(fit: LeastSquares, beliefs: Beliefs, left_out: Flags) -> Floats:
         with np.errstate(divide="ignore", invalid="ignore"):
             tails[:, own] = 2 * np.einsum("grk,gk->gr", ndtr(-distance / spread), weights)
     if beliefs.sampled:
-        inference = Inference(fit, beliefs.sigma)
+        inference = Inference(fit, beliefs.sigma, None)
         errors = stdtrit(inference.df[0], (np.arange(_POINTS) + 0.5) / _POINTS)
     for family, members in beliefs.sampled:
         if family.proper and not isinstance(family, Horseshoe):

@@ -53,13 +53,15 @@ class LeastSquares:
         return np.where(self.aliased, np.nan, np.sqrt(np.einsum("gij,gij->gi", root, root)))
 
 
-def least_squares(gram: Double, origin: Floats, count: Ints, intercept: bool) -> LeastSquares:
+def least_squares(
+    gram: Double, origin: Floats, count: Ints, intercept: bool, least_sizes: Floats | float = 0.0
+) -> LeastSquares:
     """Solve from the cross-products of [1, x - origin, y - origin].
 
     The constant is the first coefficient if `intercept`, and otherwise no part of the model.
+    Columns that came out of a subtraction have the rounding noise of their `least_sizes`.
     """
-    weight, sums, squares = gram.high[:, :1, 0], gram.high[:, 0], np.einsum("gii->gi", gram.high)
-    sizes = np.sqrt(np.maximum(squares + origin * (2 * sums + origin * weight), 0.0))
+    sizes = np.maximum(column_sizes(gram, origin), least_sizes)
     centred_ss = (gram[:, -1, -1] - gram[:, 0, -1] * gram[:, 0, -1] / gram[:, 0, 0]).high
     centred_ss[centred_ss <= (rounding_noise(np.ones(1), sizes[:, -1:]) / 8) ** 2] = 0.0
     spans_constant = np.ones(len(count), dtype=bool)
@@ -91,6 +93,12 @@ def least_squares(gram: Double, origin: Floats, count: Ints, intercept: bool) ->
         total_ss=sizes[:, -1] ** 2,
         spans_constant=spans_constant,
     )
+
+
+def column_sizes(gram: Double, origin: Floats) -> Floats:
+    """Return the norm of each column about zero."""
+    weight, sums, squares = gram.high[:, :1, 0], gram.high[:, 0], np.einsum("gii->gi", gram.high)
+    return np.sqrt(np.maximum(squares + origin * (2 * sums + origin * weight), 0.0))
 
 
 def _residuals(gram: Double, sizes: Floats, origin: Floats | None) -> tuple[Floats, Floats, Flags]:

@@ -19,6 +19,7 @@ class Moments:
     origin: Floats
     count: Ints
     intercept: bool
+    least_sizes: Floats | float = 0.0
 
     @property
     def width(self) -> int:
@@ -27,7 +28,7 @@ class Moments:
 
     @cached_property
     def solved(self) -> LeastSquares:
-        return least_squares(self.gram, self.origin, self.count, self.intercept)
+        return least_squares(self.gram, self.origin, self.count, self.intercept, self.least_sizes)
 
     def means_and_sds(self) -> tuple[Floats, Floats]:
         """Return the weighted mean and sd of each coefficient's column and of y, for one group."""

@@ -36,6 +36,19 @@ def coefficient_sheet(
     return sheet
 
 
+def frame_sheet(title: str, table: pd.DataFrame) -> Sheet:
+    """Lay out any frame of numbers, with blanks where they do not apply."""
+
+    def cell(name: str, value: float) -> str:
+        if not math.isfinite(value):
+            return "" if math.isnan(value) else "inf"
+        whole = name.startswith("df")
+        return probability(value) if name == "p" else f"{value:,.0f}" if whole else number(value)
+
+    rows = [[str(label), *map(cell, table, row)] for label, row in table.iterrows()]
+    return Sheet([title], ["", *table], rows, [])
+
+
 def _classical(row: dict[Any, Any], digits: int) -> list[str]:
     mle, lower, upper = (number(row[key], digits, row["se"]) for key in ("mle", "lower", "upper"))
     test = []

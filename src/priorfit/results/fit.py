@@ -2,17 +2,20 @@
 
 import os
 from collections.abc import Iterable
+from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from types import EllipsisType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from priorfit.design.design import Design
-from priorfit.errors import DataError, PriorError
+from priorfit.data.source import Source
+from priorfit.design.design import CLUSTERS, Design
+from priorfit.errors import DataError, EstimateError, PriorError
 from priorfit.estimate.prior_draws import sample_prior
+from priorfit.estimate.sandwich import Robust
 from priorfit.numerics import Floats
 from priorfit.numerics.folding import fold
 from priorfit.priors.distributions import Flat, Prior
@@ -28,15 +31,20 @@ from priorfit.priors.matching import (
     parts,
     prior_key,
 )
-from priorfit.results import presentation
+from priorfit.results import influence, presentation
+from priorfit.results.archive import reading_archive, write_archive
+from priorfit.results.checks import Checks, check_rows
 from priorfit.results.draws import Seed, draws_frame, generator
+from priorfit.results.effects import effects_table
 from priorfit.results.mle import LikelihoodEstimate
 from priorfit.results.model import Model
 from priorfit.results.posterior import ModeEstimate, PosteriorEstimate
-from priorfit.results.prediction import Interval, predictive_draws
+from priorfit.results.prediction import Interval, per_row, predictive_draws
+from priorfit.results.robust import Errors, robust_errors
 from priorfit.results.scoring import LeaveOneOut, log_evidence, require_proper, score_rows
-from priorfit.results.storage import Saved, reading_fit, write_fit
-from priorfit.scan.inputs import source_for
+from priorfit.results.storage import Saved, contents_of, read_saved
+from priorfit.scan.absorbing import merged
+from priorfit.scan.inputs import cluster_columns, source_for, with_arrays
 from priorfit.scan.learning import with_fixed_states
 from priorfit.scan.summarising import tally_source
 from priorfit.scan.tally import Account, Tally
@@ -50,28 +58,36 @@ class Fit:
     _tally: Tally
     _priors: Named
     _sigma: Sigma
+    _robust: Robust | None = None
 
     @cached_property
     def _model(self) -> Model:
-        if self._tally.summary is None:
-            raise self._tally.account.no_rows()
-        return Model(
-            self._design, self._tally.summary, self._tally.account, self._priors, self._sigma
-        )
+        return Model(*self._saved)
+
+    @property
+    def _saved(self) -> Saved:
+        return Saved(self._design, self._tally, self._priors, self._sigma, self._robust)
 
     def _checked(self) -> "Fit":
+        absorbed = {each.label for each in self._model.groupings}
+        for name in (part for key in self._priors for part in parts(key)):
+            if name.partition("[")[0] in absorbed:
+                raise PriorError(
+                    f"{name} is absorbed as fixed effects, whose priors are flat. To learn a prior "
+                    f"for its levels, write (1 | {name.partition('[')[0]}) in the formula."
+                )
         check_names(self._priors, self._model.coding.prior_names())
         self._model.check_data()
         self._model.check_priors()
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Fit, (self._design, self._tally, self._priors, self._sigma)
+        return Fit, tuple(self._saved)
 
     @property
     def n(self) -> int:
         """The number of rows used."""
-        return int(self._model.summary.count[0])
+        return self._model.n
 
     @property
     def formula(self) -> str:
@@ -161,13 +177,84 @@ class Fit:
         Pass the rows as the first ones were passed: a frame or path, `X, y`, or values, with
         `weights` and `sigma` if those were arrays. Transforms keep the state they first learnt.
         """
+        self._refuse_stale_errors("updated")
         source = source_for(self._design, data, y, weights, sigma)
-        later = tally_source(self._design, source, self._tally.account)
+        later = tally_source(self._design, source, self._tally)
         if learnt := with_fixed_states(self._design)[1]:
             labels = ", ".join(node.label for node in learnt)
             note = f"The first rows fixed the meaning of {labels}; later rows did not change it."
             later = later.merge(Tally(None, Account(notes=(note,))))
-        return replace(self, _tally=self._tally.merge(later))._checked()
+        return replace(self, _tally=merged(self._design, self._tally, later))._checked()
+
+    def _refuse_stale_errors(self, done: str) -> None:
+        if self._robust:
+            raise EstimateError(
+                f"This fit's errors ({self._robust}) come from the residuals of all its rows, so "
+                f"it cannot be {done}. Fit all the rows again, or first drop them with "
+                "with_errors('classical') (priorfit refit --errors classical)."
+            )
+
+    def with_errors(
+        self,
+        errors: str | None = None,
+        data: Any = None,
+        y: Any = None,
+        *,
+        cluster: Any = None,
+        lags: int | None = None,
+        weights: Any = None,
+        sigma: Any = None,
+    ) -> "Fit":
+        """Return the fit with other standard errors; see `fit`.
+
+        Robust ones need all the fitted rows as `data`, passed as `update` takes them.
+        """
+        clusters, arrays = cluster_columns(cluster)
+        asked = Errors.of(errors, bool(clusters), lags)
+        plain = replace(self, _design=replace(self._design, clusters=clusters), _robust=None)
+        if not asked.robust:
+            return plain
+        if data is None:
+            raise DataError("Robust errors need the fitted rows. Pass them as data (--data FILE).")
+        source = with_arrays(source_for(self._design, data, y, weights, sigma), arrays)
+        return plain._with_robust(source, asked)
+
+    def _with_robust(self, source: Source, errors: Errors) -> "Fit":
+        if not errors.robust:
+            return self
+        robust = robust_errors(self._model, source, errors)
+        made = replace(self, _robust=robust)
+        made.__dict__["_model"] = self._model.with_robust(robust)
+        return made
+
+    def _rows(
+        self, data: Any, y: Any = None, weights: Any = None, sigma: Any = None
+    ) -> tuple[Model, Source]:
+        """Return the fitted rows, passed again. Clusters that came as arrays are not needed."""
+        model = self._model
+        if CLUSTERS[0] in self._design.clusters:
+            model = copy(model)
+            model.design = replace(self._design, clusters=())
+        return model, source_for(self._design, data, y, weights, sigma)
+
+    def diagnostics(
+        self, data: Any, y: Any = None, *, weights: Any = None, sigma: Any = None
+    ) -> pd.DataFrame:
+        """Return least squares' residuals and influence, given the rows as `update` takes them.
+
+        There is one row per input row, NaN if it was dropped, with `fitted`, `residual`,
+        `leverage`, `standardised`, `studentised` (by sigma without that row) and `cooks_distance`.
+        """
+        runs = influence.influence_runs(*self._rows(data, y, weights, sigma))
+        return per_row(runs, data, influence.COLUMNS)
+
+    def check(self, data: Any, y: Any = None, *, weights: Any = None, sigma: Any = None) -> Checks:
+        """Test the residuals for normality, equal variance and independence, given the rows."""
+        return check_rows(*self._rows(data, y, weights, sigma))
+
+    def effects(self) -> pd.DataFrame:
+        """Return a row per level of each absorbed factor, as its difference from the intercept."""
+        return effects_table(self._model)
 
     def log_evidence(self) -> float:
         """Return log p(y), the probability density of the rows under the priors, all proper."""
@@ -177,7 +264,7 @@ class Fit:
         self, data: Any, y: Any = None, *, weights: Any = None, sigma: Any = None
     ) -> LeaveOneOut:
         """Return leave-one-out predictive accuracy, given the rows as `update` takes them."""
-        return score_rows(self._model, source_for(self._design, data, y, weights, sigma), data)
+        return score_rows(*self._rows(data, y, weights, sigma), data)
 
     def sample_prior(self, n: int, seed: Seed = None) -> pd.DataFrame:
         """Return n draws from the priors, with a column per coefficient and one for `sigma`."""
@@ -200,13 +287,13 @@ class Fit:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the summary and the priors to a file that `load` reads. No row is written."""
-        write_fit(path, Saved(self._design, self._tally, self._priors, self._sigma))
+        write_archive(path, *contents_of(self._saved))
 
 
 def load(path: str | os.PathLike[str]) -> Fit:
     """Read a fit that `Fit.save` wrote. Nothing in the file is ever run."""
-    with reading_fit(path) as saved:
-        return Fit(*saved)._checked()
+    with reading_archive(path) as archive:
+        return Fit(*read_saved(archive))._checked()
 
 
 def merge(fits: Iterable[Fit]) -> Fit:
@@ -222,7 +309,12 @@ def merge(fits: Iterable[Fit]) -> Fit:
                     f"Fits 1 and {number} cannot be merged, because they differ in {name}: "
                     f"{first.get(name)} against {value}. {_REMEDIES.get(name, _SAME_STATE)}"
                 )
-    return replace(given[0], _tally=fold(Tally.merge, (part._tally for part in given)))._checked()
+    for part in given:
+        part._refuse_stale_errors("merged")
+    absorbable = sorted({term for part in given for term in part._design.absorbable})
+    design = replace(given[0]._design, absorbable=tuple(absorbable))
+    tally = fold(partial(merged, design), (part._tally for part in given))
+    return replace(given[0], _design=design, _tally=tally)._checked()
 
 
 _SAME_STATE = (

@@ -73,7 +73,9 @@ class GroupFits(Mapping[Any, Fit]):
             if isinstance(batch.summary, str):
                 return batch.summary
             try:
-                made = Model(batch.design, batch.summary, self._account, self._priors, self._sigma)
+                made = Model(
+                    batch.design, Tally(batch.summary, self._account), self._priors, self._sigma
+                )
                 made.prior_labels  # noqa: B018 (priors that do not suit these groups raise here)
                 return made
             except PriorfitError as error:  # such as a reference level that these groups lack

@@ -1,6 +1,7 @@
 """A summary and its priors, solved: what every view of a fit draws on."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from copy import copy
 from functools import cached_property
 
 import numpy as np
@@ -8,7 +9,9 @@ import pandas as pd
 
 from priorfit.design.coding import Coding
 from priorfit.design.design import Design
+from priorfit.design.expressions import Factor
 from priorfit.design.factors import lookalikes
+from priorfit.design.limits import MOST_SHOWN_LEVELS
 from priorfit.errors import DataError, EstimateError, listing
 from priorfit.estimate.beliefs import Beliefs
 from priorfit.estimate.comparison import (
@@ -18,20 +21,21 @@ from priorfit.estimate.comparison import (
     solution_columns,
 )
 from priorfit.estimate.components import rescued
+from priorfit.estimate.fixed_effects import FixedEffects
 from priorfit.estimate.inference import Inference
-from priorfit.estimate.least_squares import LeastSquares
+from priorfit.estimate.least_squares import LeastSquares, column_sizes
 from priorfit.estimate.moments import Moments
 from priorfit.estimate.posterior import Posterior
 from priorfit.estimate.regimes import Regime, regimes
 from priorfit.estimate.resolving import Resolved, resolve
 from priorfit.estimate.sampled import Sampled
+from priorfit.estimate.sandwich import Robust
 from priorfit.estimate.solution import Solution
-from priorfit.numerics import Floats
+from priorfit.numerics import Flags, Floats
 from priorfit.priors.distributions import Horseshoe
 from priorfit.priors.joint import Joint, NormalInverseGamma
 from priorfit.priors.matching import EVERY_SLOPE, Named, Sigma, assign, with_default_sigma
-from priorfit.scan.tally import Account
-from priorfit.summary.summary import Summary
+from priorfit.scan.tally import Tally
 
 
 class Model:
@@ -40,13 +44,21 @@ class Model:
     def __init__(
         self,
         design: Design,
-        summary: Summary,
-        account: Account,
+        tally: Tally,
         priors: Named,
         sigma: Sigma,
+        robust: Robust | None = None,
     ) -> None:
-        self.design, self.summary, self.account = design, summary, account
-        self.coding = Coding(design, account.kinds, summary.cells_used(), account.declared)
+        summary, account, self.levels = tally.summary, tally.account, tally.levels
+        if summary is None:
+            raise account.no_rows()
+        self.design, self.summary, self.account, self.robust = design, summary, account, robust
+        large = self.levels.levels if self.levels else {}
+        self.groupings = [each for each in design.groupings if each.label in large]
+        absorbed = [t for t in design.absorbable if design.formula.terms[t][0].label in large]
+        self.coding = Coding(
+            design, account.kinds, summary.cells_used(), account.declared, absorbed
+        )
         if len(self.coding.dense) + 2 != summary.shift.shape[1] or not self.coding.names:
             raise DataError("The summary does not match the formula, which needs a coefficient.")
         self.blocks = assign(priors, self.coding.names, self.coding.terms)
@@ -55,9 +67,24 @@ class Model:
         self.sigma = 1.0 if design.sigmas else with_default_sigma(priors, sigma, everything)
         self.known_sigma = self.sigma if isinstance(self.sigma, float) else None
 
+    def with_robust(self, robust: Robust) -> "Model":
+        """Return this model with other errors, keeping all that has been solved."""
+        other = copy(self)
+        other.robust = robust
+        other.__dict__.pop("inference", None)
+        return other
+
     def check_data(self) -> None:
         """Refuse labels that look alike, and columns whose squares have underflowed."""
-        for factor, levels in self.coding.levels.items():
+        every: dict[Factor, Sequence[str]] = {**self.coding.levels}
+        for each in self.groupings:
+            every[each.factors[0]] = own = self.levels.levels[each.label] if self.levels else ()
+            if len(own) == self.n > 1:
+                raise DataError(
+                    f"{each.label} has a different level in each of {self.n:,} rows, so it is an "
+                    "identifier, and its effects would leave nothing to fit. Leave it out."
+                )
+        for factor, levels in every.items():
             options = factor.options
             settled = options.ignore_case is not None or options.levels is not None
             if not (settled or factor.label in self.account.declared) and (
@@ -84,10 +111,56 @@ class Model:
         if any(isinstance(prior, Joint) for prior, _ in self.blocks):
             Beliefs.of(len(self.coding.names), self.blocks, 1.0 if self.sigma else None)
 
+    @property
+    def n(self) -> int:
+        return int(self.summary.count[0])
+
     @cached_property
-    def moments(self) -> Moments:
+    def effects(self) -> FixedEffects | None:
+        return FixedEffects(self.summary, self.levels) if self.levels else None
+
+    def effects_on(self, combinations: Floats) -> Floats:
+        """Return (m, k + 1): the fixed effects on combinations (p, k) of columns, and on y."""
+        assert self.effects
+        matrix = np.pad(self.coding.on_summary(self.summary, combinations), ((0, 0), (0, 1)))
+        matrix[self.summary.shift.shape[1] - 1, -1] = 1.0
+        return self.effects.of_columns(matrix)
+
+    def refuse_effects(self, what: str) -> None:
+        if self.effects:
+            raise EstimateError(
+                f"{what} are not available with absorbed fixed effects. "
+                f"For up to {MOST_SHOWN_LEVELS:,} levels, write the factor as a term."
+            )
+
+    @cached_property
+    def pooled(self) -> Moments:
+        """The cross-products before any fixed effects are taken out."""
         gram, origin = self.coding.cross_products(self.summary)
         return Moments(gram, origin, self.summary.count, self.coding.intercept)
+
+    @cached_property
+    def moments(self) -> Moments:
+        if not self.effects:
+            return self.pooled
+        within, least = self.effects.within, self.effects.least_sizes
+        gram, origin = self.coding.cross_products(within)
+        slopes = self.coding.on_summary(within, np.eye(len(self.coding.names)))
+        floor = np.append(np.sqrt(least**2 @ slopes**2), least[within.shift.shape[1] - 1])
+        sizes = np.maximum(floor, column_sizes(self.pooled.gram, origin))
+        return Moments(gram, origin, within.count, True, sizes)
+
+    @property
+    def whole(self) -> LeastSquares:
+        """What holds the sums of squares of y itself."""
+        return self.pooled.solved
+
+    @cached_property
+    def term_columns(self) -> dict[str, Flags]:
+        terms = np.array(self.coding.terms)
+        return {
+            term: terms == term for term in dict.fromkeys(self.coding.terms) if term != "Intercept"
+        }
 
     @property
     def fit(self) -> LeastSquares:
@@ -95,7 +168,7 @@ class Model:
 
     @cached_property
     def inference(self) -> Inference:
-        return Inference(self.fit, self.known_sigma)
+        return Inference(self.fit, self.known_sigma, self.robust)
 
     @cached_property
     def resolved(self) -> Resolved:

@@ -1,8 +1,7 @@
 """Work done on each of some rows, in order, given their design columns."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from itertools import compress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,24 +14,12 @@ from priorfit.data.source import Source
 from priorfit.data.sources import is_path, open_source
 from priorfit.design.cleaning import precisions, usable
 from priorfit.design.design import WEIGHTS, Design, merged_kinds
-from priorfit.design.encoding import Encoder
-from priorfit.errors import DataError, suggestion
+from priorfit.errors import DataError
 from priorfit.numerics import Flags, Floats
 from priorfit.results.model import Model
+from priorfit.results.runs import Projection, Run, observed_rows
 from priorfit.scan.inputs import named_frame, predictor_columns, with_arrays
 from priorfit.scan.tally import Account
-
-_RUN_VALUES = 100_000
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Run:
-    """Some rows, short enough to stay in cache."""
-
-    combined: Floats  # (rows, k) their design columns times a basis
-    noise: Floats  # the multiple of sigma^2 that is each one's variance
-    offset: Floats
-    response: Floats  # less the offset; only for observed rows
 
 
 class RowMap:
@@ -45,23 +32,14 @@ class RowMap:
         self,
         model: Model,
         basis: Floats,
-        left_out: Flags,
+        left_out: Flags | None,
         work: Callable[[Run], Any],
         width: int,
         cost: int = 1,
     ) -> None:
         self.model, self.work, self.width = model, work, width
         self.skipped = Account()  # rows of files that were not data, and got no answer
-        fit = model.fit
-        # The same product gives each row's reach along the directions that nothing determines.
-        blocks = [
-            basis,
-            fit.directions[0][:, left_out],
-            *[fit.inverse_root[0]] * bool(left_out.any()),
-        ]
-        self.matrix, self.slack = np.concatenate(blocks, axis=1), fit.slack[0, left_out]
-        self.cuts = np.cumsum([basis.shape[1], len(self.slack)])
-        self.step = max(_RUN_VALUES // max(self.matrix.shape[1], cost), 32)
+        self.projection = Projection(model, basis, left_out, cost)
 
     def of_new(self, new: Any, noisy: bool, weights: Any = None) -> Iterator[Floats]:
         design, source = self.model.design, _new_source(self.model.design, new)
@@ -91,10 +69,7 @@ class RowMap:
         design = self.model.design
 
         def answer(chunk: Chunk) -> Floats:
-            keep, noise = usable(design, chunk)[0], np.ones(len(chunk))
-            if (precision := precisions(design, chunk.take(keep))) is not None:
-                noise[keep] /= precision
-            return self._answers(chunk, keep, noise, observed=True)
+            return self._answers(chunk, *observed_rows(self.model, chunk), observed=True)
 
         return self._stream(source, design.requests(self.model.account.kinds), answer)
 
@@ -115,37 +90,17 @@ class RowMap:
             if keep.any():
                 result[:, keep] = self._answers(chunk.take(keep), keep[keep], noise[keep], observed)
             return result
-        model, result = self.model, np.empty((self.width, len(chunk)))
-        encoder = Encoder(model.design, chunk)
-        dense, coded = encoder.predictors(model.coding.shapes)
-        self._refuse_unseen_levels(encoder)
-        project = model.coding.projector(dense, coded, model.moments.origin[0], self.matrix)
-        offset = np.broadcast_to(encoder.offset(), len(chunk))
-        response = encoder.response()[0, :, 0] if observed else offset
-        for start in range(0, len(chunk), self.step):
-            run = slice(start, min(start + self.step, len(chunk)))
-            combined, reach, leverage = np.split(project(run), self.cuts, axis=1)
-            result[:, run] = self.work(Run(combined, noise[run], offset[run], response[run]))
-            if len(self.slack):  # a row that breaks a relation among the columns has no answer
-                allowed = self.slack * (np.linalg.norm(leverage, axis=1, keepdims=True) + 1) * 100
-                result[:, run][:, (np.abs(reach) > allowed).any(axis=1)] = np.nan
+        result = np.empty((self.width, len(chunk)))
+        for run in self.projection.runs(chunk, noise, observed):
+            result[:, run.rows] = self.work(run)
+            if run.undetermined is not None:
+                result[:, run.rows][:, run.undetermined] = np.nan
         return result
-
-    def _refuse_unseen_levels(self, encoder: Encoder) -> None:
-        for factor, (labels, counts) in encoder.factors.items():
-            levels = self.model.coding.levels[factor]
-            if unseen := set(compress(labels.levels, counts)).difference(levels):
-                level = min(unseen)
-                row = int(np.argmax(labels.codes == labels.levels.index(level)))
-                raise DataError(
-                    f"{factor.label} has the level {level!r} in {encoder.chunk.place.describe(row)}"
-                    f", which was not in the fitted rows. {suggestion(level, levels)}"
-                )
 
 
 def _new_source(design: Design, new: Any) -> Source:
     if new is None:
-        if design.formula.terms or design.formula.offsets:
+        if design.requests({}, fitting=False):
             raise DataError("Pass the rows to predict, such as predict({'x': [1, 2]}).")
         return Frame({"row": [0]})
     if design.entry == "arrays" and not (

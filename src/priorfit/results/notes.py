@@ -31,11 +31,41 @@ def model_notes(model: Model) -> Iterator[str]:
     for factor, levels in model.coding.levels.items():
         if len(levels) == 1:
             yield f"{factor.label} has only the level {levels[0]!r}, so it explains nothing."
+    yield from _effects(model)
     yield from _collinearity(model)
+    yield from _robustness(model)
     yield from _noise(model)
     yield from _priors(model)
     if model.beliefs.informative and not model.obstacle:
         yield from _disagreement(model)
+
+
+def _effects(model: Model) -> Iterator[str]:
+    if model.effects:
+        counts = model.effects.sums.counts
+        each = ", ".join(f"{f} ({plural(len(own), 'level')})" for f, own in sorted(counts.items()))
+        yield f"Absorbed as fixed effects: {each}. The intercept is their mean."
+
+
+def _robustness(model: Model) -> Iterator[str]:
+    if not (robust := model.robust):
+        return
+    shown = "se" if model.beliefs.informative else "se, t, p and the interval"
+    yield (
+        f"Only {shown} {'is' if shown == 'se' else 'are'} robust. The posterior and its "
+        "predictions still assume the model's own errors: independent, normal, and of one variance."
+    )
+    if robust.clusters and robust.df < 20:
+        yield f"! With only {robust.df + 1} clusters, clustered errors tend to be too small."
+    lacking = np.isnan(model.inference.se[0]) & ~model.fit.aliased[0]
+    if lacking.any():
+        cause = (
+            "a row of leverage 1 decides the estimate"
+            if robust.blind.any()
+            else "the residuals give it no positive variance"
+        )
+        names = np.array(model.coding.names, dtype=object)[lacking]
+        yield f"There is no robust error for {listing(names)}, because {cause}."
 
 
 def _collinearity(model: Model) -> Iterator[str]:
@@ -43,15 +73,18 @@ def _collinearity(model: Model) -> Iterator[str]:
     aliased = np.flatnonzero(fit.aliased[0])
     if not len(aliased):
         return
-    if fit.count[0] < len(names):
+    if model.n < len(names):
         yield (
-            f"With {plural(fit.count[0], 'row')} for {len(names):,} coefficients, least squares is "
+            f"With {plural(model.n, 'row')} for {len(names):,} coefficients, least squares is "
             f"not unique. No MLE is given for {listing(names[aliased])}."
         )
     else:
         for j in aliased[:5]:
             twins = names[:j][fit.directions[0, :j, j] != 0]
             cause = f"collinear with {listing(twins)}" if len(twins) else "zero in every row"
+            if model.effects and not model.whole.aliased[0, j]:
+                others = [twin for twin in twins if twin != "Intercept"]
+                cause = "explained by the fixed effects" + f" and {listing(others)}" * bool(others)
             yield f"{names[j]!r} is {cause}, so it has no MLE."
         if len(aliased) > 5:
             yield f"Also collinear, with no MLE: {listing(names[aliased[5:]])}."
@@ -68,7 +101,7 @@ def _noise(model: Model) -> Iterator[str]:
             "Perfect fit: the residuals are zero but for rounding, so sigma is 0, there are no "
             "p-values, and priors cannot move the fit. If there is noise, give sigma."
         )
-    if not model.fit.centred_ss[0] and model.fit.count[0] > 1 and model.design.formula.terms:
+    if not model.whole.centred_ss[0] and model.n > 1 and model.design.formula.terms:
         yield "The response is constant, so R2 is undefined."
     if model.fit.df[0] > 3:  # every moment below exists
         return

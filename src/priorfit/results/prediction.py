@@ -10,7 +10,8 @@ from priorfit.errors import EstimateError
 from priorfit.estimate.inference import tail_levels
 from priorfit.numerics import Flags, Floats
 from priorfit.results.model import Model
-from priorfit.results.new_rows import RowMap, Run
+from priorfit.results.new_rows import RowMap
+from priorfit.results.runs import Run, least_squares_basis
 
 Interval = Literal["prediction", "confidence"]
 COLUMNS = ["mean", "sd", "lower", "upper"]
@@ -23,22 +24,23 @@ def is_noisy(interval: Interval) -> bool:
 
 
 def likelihood_predictor(model: Model, level: float) -> RowMap:
-    fit, critical = model.fit, model.inference.critical(level)[0]
+    inference = model.inference
+    critical = inference.critical(level)[0]
 
     def work(run: Run) -> list[Floats]:
         centre, loadings = run.combined[:, 0] + run.offset, run.combined[:, 1:]
-        sd = model.inference.scale * np.sqrt(np.einsum("ij,ij->i", loadings, loadings) + run.noise)
+        rest = inference.scale**2 * (run.noise + run.effect_variance)
+        sd = np.sqrt(inference.variances(loadings) + rest)
         return [centre, sd, centre - critical * sd, centre + critical * sd]
 
-    basis = np.column_stack([fit.coef[0], fit.inverse_root[0]])
-    return RowMap(model, basis, fit.aliased[0], work, len(COLUMNS))
+    return RowMap(model, least_squares_basis(model), model.fit.aliased[0], work, len(COLUMNS))
 
 
 def posterior_predictor(model: Model, level: float) -> RowMap:
     solution, levels = model.solution, tail_levels(level)
 
     def work(run: Run) -> list[Floats]:
-        each = solution.distributions(run.combined[None], run.noise[None])
+        each = solution.distributions(run.combined[None], (run.noise + run.effect_variance)[None])
         mean, lower, upper = (v[0] + run.offset for v in (each.mean(), *each.quantiles(levels)))
         return [mean, each.sd()[0], lower, upper]
 
@@ -55,6 +57,7 @@ def predictive_draws(
     random: np.random.Generator,
 ) -> pd.DataFrame:
     """Return a row per draw of the coefficients (n, p + 1) and sigma (n,), and a column per row."""
+    model.refuse_effects("Joint predictive draws")
     coefficients, sigma = draws
 
     def work(run: Run) -> Floats:

@@ -12,6 +12,7 @@ from priorfit.results.mle import LikelihoodEstimate
 from priorfit.results.model import Model
 from priorfit.results.notes import data_notes, model_notes
 from priorfit.results.posterior import ModeEstimate, PosteriorEstimate
+from priorfit.results.testing import overall_test
 
 LEGEND = "The interval is the posterior's. Share is the prior's weight in the estimate."
 
@@ -33,32 +34,55 @@ def heading(model: Model) -> str:
 
 def sheet(model: Model, level: float) -> Sheet:
     mle, design = LikelihoodEstimate(model), model.design
-    facts = [plural(model.fit.count[0], "row")]
+    facts = [plural(model.n, "row")]
     if design.sigmas:
         facts.append(f"known errors from {design.sigmas.strip('()')}")
     elif model.known_sigma:
         facts.append(f"sigma {model.known_sigma:.6g} (known)")
     elif mle.df > 0:
         facts.append(f"residual sd {number(mle.sigma, 4)} on {mle.df:,} df")
-    if design.formula.terms and not math.isnan(mle.r2):
+    if (design.formula.terms or model.effects) and not math.isnan(mle.r2):
         facts.append(f"{'' if model.fit.spans_constant[0] else 'uncentred '}R2 {mle.r2:.4f}")
+    if model.effects and not math.isnan(mle.r2_within):
+        facts.append(f"within {mle.r2_within:.4f}")
     remarks = [LEGEND] * model.beliefs.informative + notes(model)
     shown = table(model, level)
     if model.has_pole and not model.obstacle:
         shown["mean"] = PosteriorEstimate(model).mean
     title = [heading(model), ", ".join(facts)]
+    if design.formula.terms and not model.beliefs.informative and not math.isnan(mle.f):
+        test = overall_test(model)
+        title.append(
+            f"adjusted R2 {mle.adj_r2:.4f}, {test.outcome()}, AIC {mle.aic:.1f}, BIC {mle.bic:.1f}"
+        )
+    if model.robust:
+        title.append(f"Standard errors: {model.robust}")
     return coefficient_sheet(
-        title, shown, remarks, level, model.beliefs.informative, bool(model.known_sigma)
+        title, shown, remarks, level, model.beliefs.informative, math.isinf(model.inference.df[0])
     )
 
 
 def as_dict(model: Model, level: float) -> dict[str, Any]:
     mle, posterior, frame = LikelihoodEstimate(model), PosteriorEstimate(model), table(model, level)
     prior = model.beliefs.noise_prior
-    statistics = ("sigma", "sigma_ml", "df", "rss", "r2", "f", "loglik")
+    statistics = (
+        "errors",
+        "sigma",
+        "sigma_ml",
+        "df",
+        "rss",
+        "r2",
+        "adj_r2",
+        "r2_within",
+        "f",
+        "f_p",
+        "loglik",
+        "aic",
+        "bic",
+    )
     result: dict[str, Any] = {
         "formula": model.design.formula.text,
-        "n": int(model.fit.count[0]),
+        "n": model.n,
         "level": level,
         "priors": frame["prior"],
         "sigma": model.design.sigmas or model.known_sigma or (prior and prior.text()),

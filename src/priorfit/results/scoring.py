@@ -13,8 +13,9 @@ from priorfit.estimate.regimes import Regime
 from priorfit.estimate.solution import Solution
 from priorfit.numerics import Floats
 from priorfit.results.model import Model
-from priorfit.results.new_rows import RowMap, Run
+from priorfit.results.new_rows import RowMap
 from priorfit.results.prediction import per_row
+from priorfit.results.runs import Run
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +50,7 @@ def sum_error(values: "pd.Series[float]") -> float:
 
 
 def score_rows(model: Model, source: Source, data: Any) -> LeaveOneOut:
+    model.refuse_effects("Leave-one-out scores")
     solution = _with_noise(model)
 
     def work(run: Run) -> Floats:
@@ -73,6 +75,8 @@ def log_evidence(model: Model) -> float:
 
 
 def require_proper(model: Model, what: str) -> None:
+    if model.effects:
+        raise EstimateError(f"There is no {what} with fixed effects, whose priors are flat.")
     if not model.beliefs.proper:
         beliefs, names = model.beliefs, model.coding.names
         covered = {
@@ -91,7 +95,7 @@ def require_proper(model: Model, what: str) -> None:
 
 def require_same_rows(first: Model, second: Model) -> None:
     a, b = (model.design.formula for model in (first, second))
-    sums = [(model.fit.count[0], model.fit.total_ss[0]) for model in (first, second)]
+    sums = [(model.n, model.whole.total_ss[0]) for model in (first, second)]
     # Weights and offsets are part of the model, and change the sum of squares of the same rows.
     plain = not (
         first.design.noise_columns or second.design.noise_columns or a.offsets or b.offsets

@@ -1,12 +1,12 @@
-"""Linear combinations and inequalities of coefficients, written as text."""
+"""Linear combinations, equations and inequalities of coefficients, written as text."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from priorfit.errors import EstimateError, suggestion
-from priorfit.numerics import Floats
+from priorfit.numerics import Flags, Floats
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _LONGEST = 20_000
@@ -20,13 +20,13 @@ def read_statement(text: str, names: Sequence[str]) -> tuple[list[Floats], list[
     column = {_bare(name): j for j, name in enumerate(names)}
     known = "|".join(map(re.escape, sorted(column, key=len, reverse=True)))
     factor = rf"(?:{known})(?![\w\[(:.])|{_NUMBER}"
-    term = re.compile(rf"([-+]?)({factor})(?:([*/])({factor}))?(?=[-+<>]|$)([<>]=?)?")
+    term = re.compile(rf"([-+]?)({factor})(?:([*/])({factor}))?(?=[-+<>=,]|$)([<>=]=?|,)?")
     bare, position = _bare(text), 0
     sides, signs = [np.zeros(len(names) + 1)], []
-    while position < len(bare) or bare[-1:] in "<>=":  # a missing last side is an error too
+    while position < len(bare) or bare[-1:] in "<>=,":  # a missing last side is an error too
         if not (match := term.match(bare, position)):
             rest = re.sub(rf"^[-+]?({_NUMBER}\*)?", "", bare[position:])
-            word = re.split(r"[-+*/<>=]", rest)[0]
+            word = re.split(r"[-+*/<>=,]", rest)[0]
             hint = suggestion(word, names) if word and word not in column else ""
             raise EstimateError(
                 f"Cannot read {rest[:40]!r} in {text[:80]!r}. {_ADVICE} {hint}".strip()
@@ -48,6 +48,8 @@ def read_statement(text: str, names: Sequence[str]) -> tuple[list[Floats], list[
 def event(text: str, names: Sequence[str]) -> tuple[Floats, float, float]:
     """Read an inequality as low < weights @ b < high."""
     sides, signs = read_statement(text, names)
+    if set(signs) - {"<", ">"}:
+        signs = []
     if set(signs) == {">"}:
         sides.reverse()
     chained = (
@@ -61,6 +63,31 @@ def event(text: str, names: Sequence[str]) -> tuple[Floats, float, float]:
         raise EstimateError(f"Cannot use {text[:80]!r}. Write 'a > 0.05', 'a > b' or '0 < a < 1'.")
     difference = sides[0] - sides[1]
     return difference[:-1], -np.inf, -difference[-1]
+
+
+def equations(text: str, names: Sequence[str], terms: Mapping[str, Flags]) -> tuple[Floats, Floats]:
+    """Read "a = b, c = 0" as rows @ b = values. A term stands for each of its coefficients."""
+    p, wide = len(names), [term for term in terms if term not in names]
+    sides, signs = read_statement(text, [*names, *wide])
+    if set(signs) - {"=", ","}:
+        raise EstimateError(
+            f"A hypothesis is made of equations, such as 'a = b, c = 0', and {text[:80]!r} is not. "
+            "For an inequality, ask for posterior.probability."
+        )
+    rows, around = [np.empty((0, len(sides[0])))], [",", *signs, ","]
+    for i, side in enumerate(sides):
+        if around[i + 1] == "," and around[i] == "=":
+            continue
+        row = side - sides[i + 1] if around[i + 1] == "=" else side  # alone, it is said to be 0
+        if not row[p:-1].any():
+            rows.append(row[None])
+            continue
+        term = wide[int(np.flatnonzero(row[p:-1])[0])]
+        if np.count_nonzero(row) > 1:
+            raise EstimateError(f"{term} is a term. Write '{term} = 0', or name its coefficients.")
+        rows.append(np.eye(p, len(row))[terms[term]])
+    joined = np.concatenate(rows)
+    return joined[:, :p], -joined[:, -1]
 
 
 def _bare(text: str) -> str:

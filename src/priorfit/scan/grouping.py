@@ -1,15 +1,14 @@
 """From a source to one summary per group."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
-from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
-from priorfit.data.columns import Chunk, Piece, Request, combined
-from priorfit.data.source import Source
+from priorfit.data.columns import Chunk, Request, combined
+from priorfit.data.source import Held, Source
 from priorfit.design.design import Design
 from priorfit.design.limits import check_groups
 from priorfit.errors import PriorfitError
@@ -19,8 +18,6 @@ from priorfit.scan.summarising import cleaned, encoded, tally_source, usable_row
 from priorfit.scan.tally import Account, Tally
 from priorfit.summary.grouped import group_order, summarise_groups
 from priorfit.summary.summary import Summary
-
-T = TypeVar("T")
 
 NO_ROWS = "no usable rows"
 
@@ -53,26 +50,14 @@ def tally_each(
     results: list[tuple[Design, Summary | str]] = []
     for chunks in held.values():
         try:
-            learnt = with_states(design, _Held(chunks)) if chunks else design
-            summary = tally_source(learnt, _Held(chunks), account).summary if chunks else None
+            learnt = with_states(design, Held(chunks)) if chunks else design
+            summary = (
+                tally_source(learnt, Held(chunks), Tally(None, account)).summary if chunks else None
+            )
             results.append((learnt, NO_ROWS if summary is None else summary))
         except PriorfitError as error:
             results.append((design, str(error)))
     return pd.Index(list(held), dtype=object, tupleize_cols=False), results, account
-
-
-class _Held(Source):
-    def __init__(self, chunks: list[Chunk]) -> None:
-        self.chunks = chunks
-
-    def names(self, expected: Sequence[str]) -> list[str]:
-        return list(expected)
-
-    def pieces(self, wanted: Sequence[str]) -> Iterator[Piece]:
-        raise NotImplementedError("these rows are already converted")
-
-    def map(self, requests: Sequence[Request], work: Callable[[Chunk], T]) -> Iterator[T]:
-        return map(work, self.chunks)
 
 
 def _requests(design: Design, by: Sequence[str]) -> list[Request]:
@@ -90,7 +75,7 @@ def _tally_chunk(design: Design, by: Sequence[str], chunk: Chunk) -> Tally:
         return Tally(None, account, keys)
     if not keep.all():
         chunk, codes = chunk.take(keep), codes[keep]
-    rows, account = encoded(design, chunk, account, Account())
+    rows, _, account = encoded(design, chunk, account, Account())
     check_groups(len(keys), rows.shape[2] + sum(len(column.cells) for column in rows.coded))
     return Tally(summarise_groups(rows, codes, len(keys)), account, keys)
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from priorfit.data.columns import Piece
+from priorfit.data.columns import Piece, Request
 from priorfit.data.frames import Frame, is_frame, raw_column
 from priorfit.data.source import Source
 from priorfit.data.sources import is_path, open_source
-from priorfit.design.design import SIGMAS, VALUES, WEIGHTS, Design
+from priorfit.design.design import CLUSTERS, SIGMAS, VALUES, WEIGHTS, Design
 from priorfit.errors import DataError
 
 
@@ -80,6 +80,25 @@ def source_for(
     return with_arrays(open_source(data), extra)
 
 
+def cluster_columns(cluster: Any) -> tuple[tuple[str, ...], dict[str, Any]]:
+    """Return the columns that `cluster=` names, and those of them that it passes as arrays."""
+    if cluster is None:
+        return (), {}
+    if getattr(cluster, "ndim", 1) == 2:
+        cluster = list(np.asarray(cluster).T)
+    several = isinstance(cluster, list | tuple) and (
+        all(np.ndim(way) == 1 for way in cluster[:3])
+        or (len(cluster) <= 3 and all(isinstance(way, str) for way in cluster))
+    )
+    ways = list(cluster) if several else [cluster]
+    names = [
+        way if isinstance(way, str) else name for way, name in zip(ways, CLUSTERS, strict=False)
+    ]
+    if not 0 < len(set(names)) == len(ways):
+        raise DataError("cluster takes one column or two, as in cluster=['firm', 'year'].")
+    return tuple(names), {n: way for n, way in zip(names, ways, strict=True) if n in CLUSTERS}
+
+
 def with_arrays(source: Source, arrays: Mapping[str, Any]) -> Source:
     return _WithArrays(source, arrays) if arrays else source
 
@@ -92,6 +111,9 @@ class _WithArrays(Source):
         self.arrays = {
             name: raw_column(name.strip("()"), values) for name, values in arrays.items()
         }
+
+    def for_two_passes(self, requests: Sequence[Request]) -> Source:
+        return self.held(requests) if isinstance(self.source, Frame) else self
 
     def names(self, expected: Sequence[str]) -> list[str]:
         return self.source.names([name for name in expected if name not in self.arrays])

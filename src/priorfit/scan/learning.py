@@ -26,7 +26,7 @@ def with_dot(
     if formula.dot is None:
         return design, Account()
     names = source.names([name for name, _ in design.requests({})])
-    dot = columns_for_dot(formula, names, [*design.noise_columns, *reserved])
+    dot = columns_for_dot(formula, names, [*design.noise_columns, *design.clusters, *reserved])
     unnamed = not all(map(tidy, names[:-1]))  # a last one comes from a trailing separator
     notes = ("A column without a name is not part of '.'.",) * unnamed
     return replace(design, formula=parse(formula.text, dot)), Account(notes=notes)

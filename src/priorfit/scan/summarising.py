@@ -14,19 +14,23 @@ from priorfit.design.design import Design
 from priorfit.design.encoding import Encoder
 from priorfit.design.expressions import Applied, HasLabel, Transformed
 from priorfit.design.factors import lookalikes, natural_order
-from priorfit.design.limits import FEWEST_IDENTIFIERS
+from priorfit.design.formula import Grouped
+from priorfit.design.limits import FEWEST_IDENTIFIERS, check_levels
 from priorfit.design.structure import shapes
 from priorfit.errors import DataError
 from priorfit.numerics import Flags
+from priorfit.scan.absorbing import LevelsSeen, merged
 from priorfit.scan.tally import Account, Tally
+from priorfit.summary.level_pass import Grouping, summarise_levels
 from priorfit.summary.rows import Rows
 from priorfit.summary.summarise import NotFiniteError, summarise
 
 
-def tally_source(design: Design, source: Source, earlier: Account) -> Tally:
-    """Summarise a source, reading its columns as the kinds in `earlier`."""
-    work = partial(_tally_chunk, design, earlier)
-    return source.reduce(design.requests(earlier.kinds), work, Tally.merge)
+def tally_source(design: Design, source: Source, earlier: Tally | None = None) -> Tally:
+    """Summarise a source, reading its columns as `earlier` rows were read."""
+    earlier = earlier or Tally(None, Account())
+    work = partial(_tally_chunk, design, earlier.account, LevelsSeen(earlier))
+    return source.reduce(design.requests(earlier.account.kinds), work, partial(merged, design))
 
 
 def usable_rows(design: Design, chunk: Chunk) -> tuple[Flags, Account]:
@@ -41,14 +45,15 @@ def cleaned(design: Design, chunk: Chunk) -> tuple[Chunk, Account]:
 
 
 def encoded(
-    design: Design, chunk: Chunk, account: Account, earlier: Account
-) -> tuple[Rows, Account]:
+    design: Design, chunk: Chunk, account: Account, earlier: Account, seen: LevelsSeen | None = None
+) -> tuple[Rows, list[Grouping], Account]:
     """Return the design columns of usable rows, and the account with any declared level orders."""
     encoder = Encoder(design, chunk)
     # The summary always holds a constant, so its columns are arranged as if for an intercept.
-    dense, coded = encoder.predictors(
-        shapes(design.formula, {**chunk.kinds, **earlier.kinds}, True)
-    )
+    own = shapes(design.formula, {**chunk.kinds, **earlier.kinds}, True)
+    large = seen.absorbed(encoder, (t for t, s in enumerate(own) if s.factors)) if seen else {}
+    groupings = list(map(encoder.grouping, (*design.formula.absorbed, *large.values())))
+    dense, coded = encoder.predictors(own, large)
     weights = precisions(design, chunk)
     weights = None if weights is None else weights[None]
     rows = Rows([*dense, encoder.response()], coded, weights, design.formula.intercept or not coded)
@@ -57,23 +62,28 @@ def encoded(
         order = labels.levels
         # Sorted levels are no choice, and a later level may sort before them. But categories
         # that look alike were meant to differ, and the order records that they were declared.
-        if labels.declared and (list(order) != natural_order(order) or lookalikes(order)):
+        chosen = labels.declared and Grouped((factor,)) not in large.values()
+        if chosen and (list(order) != natural_order(order) or lookalikes(order)):
             declared[factor.label] = order
-    return rows, replace(account, declared=declared) if declared else account
+    return rows, groupings, replace(account, declared=declared) if declared else account
 
 
-def _tally_chunk(design: Design, earlier: Account, chunk: Chunk) -> Tally:
+def _tally_chunk(design: Design, earlier: Account, seen: LevelsSeen, chunk: Chunk) -> Tally:
+    def tallied(chunk: Chunk, account: Account) -> Tally:
+        rows, groupings, account = encoded(design, chunk, account, earlier, seen)
+        if not groupings:
+            return Tally(summarise(rows), account)
+        check_levels({g.label: len(g.levels) * len(g.values) for g in groupings})
+        summary, levels = summarise_levels(rows, groupings, absorbed=True)
+        return Tally(summary, account, None, levels)
+
     if not earlier.kinds:
         _refuse_identifiers(chunk)
     if _needs_no_scan(design, chunk):
         with suppress(NotFiniteError):
-            rows, account = encoded(design, chunk, _account(chunk, Counter(), Counter()), earlier)
-            return Tally(summarise(rows), account)
+            return tallied(chunk, _account(chunk, Counter(), Counter()))
     chunk, account = cleaned(design, chunk)
-    if not len(chunk):
-        return Tally(None, account)
-    rows, account = encoded(design, chunk, account, earlier)
-    return Tally(summarise(rows), account)
+    return tallied(chunk, account) if len(chunk) else Tally(None, account)
 
 
 def _needs_no_scan(design: Design, chunk: Chunk) -> bool:

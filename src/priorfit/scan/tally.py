@@ -9,8 +9,9 @@ import pandas as pd
 
 from priorfit.data.columns import Kind
 from priorfit.design.design import merged_kinds
-from priorfit.design.limits import check_columns, check_groups
+from priorfit.design.limits import check_columns, check_groups, check_levels
 from priorfit.errors import DataError, plural
+from priorfit.summary.levels import LevelSums, gather_levels
 from priorfit.summary.summary import Summary, gather
 
 
@@ -63,6 +64,7 @@ class Tally:
     summary: Summary | None  # None if no row was usable
     account: Account
     keys: pd.Index | None = None  # of the summary's groups, if the rows were split
+    levels: LevelSums | None = None
 
     def merge(self, other: "Tally") -> "Tally":
         account = self.account.merge(other.account)
@@ -78,7 +80,11 @@ class Tally:
         cells = len({cell for summary, _ in parts for cell in summary.cells})
         check_columns(cells, "The formula")
         check_groups(groups, parts[0][0].shift.shape[1] + cells)
-        return Tally(gather(parts, groups), account, keys)
+        summary, sums = gather(parts, groups), [t.levels for t in (self, other) if t.levels]
+        levels = gather_levels(sums, summary) if sums else None
+        if levels:
+            check_levels({factor: len(own) for factor, own in levels.levels.items()})
+        return Tally(summary, account, keys, levels)
 
 
 def _merged_order(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from priorfit.numerics import Floats, Ints
 from priorfit.numerics.double import Double, exact_sum, slices
+from priorfit.numerics.sparse import scattered
 from priorfit.summary.rows import Coded, Rows
 
 
@@ -109,14 +110,11 @@ def _coded_by_coded(a: Coded, b: Coded) -> Floats:
 
 
 def _coded_by_dense(coded: list[Coded], dense: Floats) -> Floats:
-    from scipy.sparse import csc_array  # noqa: PLC0415 (slow to import, and only factors need it)
-
-    groups, n, d = dense.shape
-    flat = np.ascontiguousarray(dense).reshape(-1, d)
-    starts, ones, sums = np.arange(groups * n + 1), np.ones(groups * n), []
+    groups, _, d = dense.shape
+    flat, sums = np.ascontiguousarray(dense).reshape(-1, d), []
     for column in coded:
         size = len(column.cells)
-        values = ones if column.values is None else column.values.ravel()
-        spread = csc_array((values, _flat(column.codes, size), starts), (groups * size, groups * n))
-        sums.append((spread @ flat).reshape(groups, size, d))
+        values = None if column.values is None else column.values.ravel()
+        total = scattered(_flat(column.codes, size), groups * size, flat, values)
+        sums.append(total.reshape(groups, size, d))
     return np.concatenate(sums, axis=1)

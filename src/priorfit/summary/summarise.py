@@ -30,7 +30,7 @@ class NotFiniteError(DataError):
     """A sum is NaN or infinite. The caller knows the columns, and finds out why."""
 
 
-def summarise(rows: Rows) -> Summary:
+def summarise(rows: Rows, precisely: bool = False) -> Summary:
     """Return the summary of the rows. Raises NotFiniteError, so clean data needs no other scan."""
     groups, n, _ = rows.shape
     count, log_weight, present = np.full(groups, n), np.zeros(groups), None
@@ -45,7 +45,7 @@ def summarise(rows: Rows) -> Summary:
     with np.errstate(all="ignore"):
         shift, guess = _rough_fit(rows)
         quick = _finite(_quick_gram(rows, shift, guess))
-        poor = _is_poor(rows, quick, cell_counts == 0, guess)
+        poor = _is_poor(rows, quick, cell_counts == 0, guess) | precisely
         gram = Double.of(quick) if guess is None else sheared(Double.of(quick), guess)
         if poor.any():
             again = rows if poor.all() else rows[poor]

@@ -1,0 +1,99 @@
+"""The commands that fit rows."""
+# ruff: noqa: PLC0415
+
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import priorfit
+from priorfit.cli.options import (
+    Errors,
+    Files,
+    Output,
+    PriorTexts,
+    Reading,
+    RowWork,
+    Scheduler,
+    Sigma,
+    Weights,
+)
+from priorfit.errors import PriorfitError
+
+
+def mean(
+    files: Files,
+    column: Annotated[str, Argument(metavar="COLUMN", help="The column of measurements.")],
+    *,
+    prior: Annotated[str | None, Option(metavar="PRIOR", help="Such as 'normal(6, 0.1)'.")] = None,
+    sigma: Sigma = None,
+    weights: Weights = None,
+    scheduler: Scheduler = None,
+    errors: Errors,
+    work: RowWork,
+    output: Output,
+    reading: Reading,
+) -> None:
+    """Estimate the mean of a column."""
+    from priorfit.cli import inputs, outputs
+
+    sources = inputs.read_files(files, reading)
+    outputs.check_targets(output, [file.path for file in sources])
+    belief = next(iter(inputs.read_priors([prior]).values())) if prior else None
+    with inputs.rows_of(sources, scheduler, work.check) as data:
+        options: dict[str, Any] = errors.given | {
+            "sigma": inputs.read_sigma(sigma),
+            "weights": weights,
+        }
+        result = priorfit.mean(column, data=data, prior=belief, **options)
+        checks = result.check(data) if work.check else None
+    outputs.deliver(result, output, checks)
+
+
+def fit(
+    files: Files,
+    formula: Annotated[
+        str, Argument(metavar="FORMULA", help="Such as 'log(wage) ~ educ + region'.")
+    ],
+    *,
+    prior: PriorTexts = None,
+    sigma: Sigma = None,
+    weights: Weights = None,
+    by: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="Fit each group apart. Repeat for more keys."),
+    ] = None,
+    out: Annotated[
+        str | None, Option(metavar="FILE", help="Also write the table as .csv or .parquet.")
+    ] = None,
+    scheduler: Scheduler = None,
+    errors: Errors,
+    work: RowWork,
+    output: Output,
+    reading: Reading,
+) -> None:
+    """Fit a linear regression."""
+    from priorfit.cli import inputs, outputs
+
+    if "~" not in formula and "~" in files[0][1:]:
+        raise PriorfitError("The file comes before the formula: priorfit fit FILE 'y ~ x'.")
+    if by and output.save:
+        raise PriorfitError("--save keeps one fit. With --by, write the table with --out FILE.")
+    if by and (errors.given or work != RowWork() or output != Output(output.json, output.level)):
+        raise PriorfitError("With --by, only --json, --level and --out shape the output.")
+    sources = inputs.read_files(files, reading)
+    outputs.check_targets(output, [file.path for file in sources], out)
+    options: dict[str, Any] = {
+        "priors": inputs.read_priors(prior),
+        "sigma": inputs.read_sigma(sigma),
+        "weights": weights,
+    }
+    result: priorfit.Fit | priorfit.GroupFits
+    with inputs.rows_of(sources, scheduler, work.check) as data:
+        if by:
+            result, checks = priorfit.fit_by(formula, data, by=by, **options), None
+        else:
+            result = priorfit.fit(formula, data, **options, **errors.given)
+            checks = result.check(data) if work.check else None
+    if out:
+        outputs.write_frame(result.table(output.level).reset_index(drop=bool(by)), out)
+    outputs.deliver(result, output, checks)

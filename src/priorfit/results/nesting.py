@@ -1,0 +1,109 @@
+"""F tests between fits of the same rows, each of which contains the one before."""
+
+from itertools import pairwise, permutations
+
+import numpy as np
+import pandas as pd
+
+from priorfit.design.expressions import Column, Expression, Factor, Transformed
+from priorfit.design.formula import Term
+from priorfit.errors import EstimateError
+from priorfit.estimate.hypotheses import restricted, tail_probability
+from priorfit.results.fit import Fit
+from priorfit.results.model import Model
+from priorfit.results.scoring import require_same_rows
+
+
+def anova(*fits: Fit, assume_nested: bool = False) -> pd.DataFrame:
+    """Test each fit against the next smaller one, by the noise that the largest leaves, as R does.
+
+    Nesting is checked from the formulas. Where they cannot show it, as for I(a + b) within a + b,
+    pass `assume_nested=True`.
+
+    >>> from priorfit import fit
+    >>> rows = {"x": [1, 2, 3, 4, 5, 6], "y": [1, 3, 2, 5, 4, 7]}
+    >>> anova(fit("y ~ 1", rows), fit("y ~ x", rows))["p"].round(4).tolist()
+    [nan, 0.0173]
+    """
+    if len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits):
+        raise EstimateError("anova takes two or more fits. For one, use fit.mle.anova().")
+    models = sorted((fit._model for fit in fits), key=lambda model: -model.fit.df[0])
+    inference, rows = models[-1].inference, [(np.nan,) * 4]
+    for small, large in pairwise(models):
+        require_same_rows(small, large)
+        _require_nested(small, large, assume_nested)
+        df, gain = small.fit.df[0] - large.fit.df[0], max(small.fit.rss[0] - large.fit.rss[0], 0.0)
+        wald = _robust_wald(small, large, models[-1]) if inference.robust else None
+        f = (gain / (inference.scale[0] ** 2 or np.nan) if wald is None else wald) / df
+        rows.append((df, gain, f, tail_probability(f, df, inference.df[0])))
+    labels = pd.Index([model.design.formula.text for model in models], name="formula")
+    table = pd.DataFrame(rows, labels, ["df", "sum_sq", "f", "p"])
+    table.insert(0, "df_residual", [model.fit.df[0] for model in models])
+    table.insert(1, "rss", [model.fit.rss[0] for model in models])
+    return table
+
+
+def _require_nested(small: Model, large: Model, assumed: bool) -> None:
+    a, b = small.design.formula, large.design.formula
+    weights = [model.summary.gram.high[0, 0, 0] for model in (small, large)]
+    if not np.isclose(weights[0], weights[1], rtol=1e-9, atol=0):
+        raise EstimateError("The fits have different weights. Give them the same.")
+    shown = (
+        set(a.offsets) == set(b.offsets)
+        and (not a.intercept or large.fit.spans_constant[0])
+        and all(any(_spans(other, term) for other in _terms(large)) for term in _terms(small))
+    )
+    fewer = small.fit.df[0] > large.fit.df[0] and small.fit.rss[0] >= large.fit.rss[0] * (1 - 1e-9)
+    if not (fewer and (shown or assumed)):
+        remedy = " If it is, pass assume_nested=True (--assume-nested)." * bool(fewer)
+        raise EstimateError(
+            f"{a.text!r} is not {'plainly ' * bool(fewer)}a smaller case of {b.text!r}, as an F "
+            f"test needs.{remedy} Models that are not nested can be compared by mle.aic."
+        )
+
+
+def _terms(model: Model) -> list[Term]:
+    shapes = [shape.variables for shape in model.coding.shapes]
+    return [*shapes, *(each.factors for each in model.design.formula.absorbed)]
+
+
+def _spans(large: Term, small: Term) -> bool:
+    """Pair the variables off. Only factors, whose columns sum to 1, may be left over."""
+    return any(
+        all(map(_covers, chosen, small))
+        and all(isinstance(variable, Factor) for variable in set(large) - set(chosen))
+        for chosen in permutations(large, len(small))
+    )
+
+
+def _covers(large: Expression, small: Expression) -> bool:
+    if large == small:
+        return True
+    if not (isinstance(large, Factor | Transformed) and len(large.arguments) == 1):
+        return isinstance(small, Transformed) and _is_linear(small) and small.arguments[0] == large
+    (argument,) = large.arguments
+    if isinstance(large, Factor):  # it spans every function of its column
+        inputs = {name for name, _ in small.requests()}
+        full = large.options.contrasts.name != "custom" and not large.options.ignore_case
+        return full and isinstance(argument, Column) and inputs == {argument.label}
+    name = large.label.partition("(")[0]
+    if isinstance(small, Transformed) and small.arguments[0] == argument:
+        lower = len(small.transform.fields() or "x") <= len(large.transform.fields() or "x")
+        return name != "cc" if _is_linear(small) else name == "poly" == small.label[:4] and lower
+    return small == argument and name != "cc"
+
+
+def _is_linear(node: Transformed) -> bool:
+    return node.label.startswith(("center(", "scale("))
+
+
+def _robust_wald(small: Model, large: Model, largest: Model) -> float:
+    names, kept = np.array(large.coding.names), set(small.coding.names)
+    added = ~np.isin(names, list(kept)) & ~large.fit.aliased[0]
+    whole = kept <= set(names) and added.sum() == small.fit.df[0] - large.fit.df[0]
+    if large is not largest or not whole:
+        raise EstimateError(
+            "With robust errors, anova takes two fits, where the larger only adds coefficients. "
+            "Write the restriction for mle.test instead."
+        )
+    return float(restricted(large.fit, large.inference, np.eye(len(names))[added])[1].sum())

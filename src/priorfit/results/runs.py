@@ -1,0 +1,184 @@
+"""Rows as a fit sees them: their design columns times a basis, in runs that stay in cache."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import compress
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+
+from priorfit.data.columns import Chunk, Labels
+from priorfit.data.source import Source
+from priorfit.design.cleaning import precisions, usable
+from priorfit.design.design import merged_kinds
+from priorfit.design.encoding import Encoder
+from priorfit.errors import DataError, suggestion
+from priorfit.numerics import Flags, Floats, Ints
+from priorfit.numerics.folding import fold
+from priorfit.results.model import Model
+from priorfit.summary.levels import ONE
+
+T = TypeVar("T")
+
+_RUN_VALUES = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    model: Model
+    chunk: Chunk
+    rows: slice  # of the chunk
+    combined: Floats  # (rows, k) their design columns times a basis
+    noise: Floats  # the multiple of sigma^2 that is each one's variance
+    offset: Floats  # with any fixed effects
+    response: Floats  # less the offset; only for observed rows
+    places: dict[str, Ints]  # each row's fixed effects, by factor
+    undetermined: Flags | None  # rows that break a relation among the fitted columns
+
+    @cached_property
+    def effect_variance(self) -> Floats | float:
+        """What the fixed effects add to the variance of each fitted value, over sigma^2."""
+        return self.model.effects.variance(self.places) if self.model.effects else 0.0
+
+    @cached_property
+    def residuals(self) -> Floats:
+        """For the basis of `least_squares_basis`, as `leverage` is. They are not weighted."""
+        return (self.response - self.combined[:, 0]) * bool(self.model.fit.rss[0])
+
+    def scores(self) -> Floats:
+        return self.combined[:, 1:] * (self.residuals / self.noise)[:, None]
+
+    @cached_property
+    def leverage(self) -> Floats:
+        loadings = self.combined[:, 1:]
+        found = (np.einsum("ij,ij->i", loadings, loadings) + self.effect_variance) / self.noise
+        return np.where(found > 1 - 1e-10, 1.0, found)
+
+
+def least_squares_basis(model: Model) -> Floats:
+    """Return the basis that gives a row's fitted value, and then its whitened columns."""
+    return np.column_stack([model.fit.coef[0], model.fit.inverse_root[0]])
+
+
+class Projection:
+    """`basis` (p + 1, k) has a row per coefficient. `cost` is the values needed per row."""
+
+    def __init__(self, model: Model, basis: Floats, left_out: Flags | None, cost: int = 1) -> None:
+        self.model, fit = model, model.fit
+        blocks, self.slack = [basis], np.empty(0)
+        if left_out is not None and left_out.any():
+            # The same product gives each row's reach along the directions that nothing determines.
+            blocks += [fit.directions[0][:, left_out], fit.inverse_root[0]]
+            self.slack = fit.slack[0, left_out]
+        self.matrix, self.width = np.concatenate(blocks, axis=1), basis.shape[1]
+        self.step = max(_RUN_VALUES // max(self.matrix.shape[1], cost), 32)
+        self.effects = model.effects_on(self.matrix[:-1]) if model.effects else None
+
+    def runs(self, chunk: Chunk, noise: Floats, observed: bool) -> Iterator[Run]:
+        """Yield the runs of a chunk whose rows are all usable."""
+        model, encoder = self.model, Encoder(self.model.design, chunk)
+        dense, coded = encoder.predictors(model.coding.shapes, model.coding.absorbed)
+        for factor, (labels, counts) in encoder.factors.items():
+            levels = model.coding.levels[factor]
+            if unseen := set(compress(labels.levels, counts)).difference(levels):
+                _refuse_unseen(factor.label, labels, min(unseen), levels, chunk)
+        project = model.coding.projector(dense, coded, model.moments.origin[0], self.matrix)
+        offsets, everywhere = np.broadcast_to(encoder.offset(), len(chunk)), self._places(encoder)
+        responses = encoder.response()[0, :, 0] if observed else offsets
+        for start in range(0, len(chunk), self.step):
+            rows = slice(start, min(start + self.step, len(chunk)))
+            product, offset, response = project(rows), offsets[rows], responses[rows]
+            places, broken = {factor: at[rows] for factor, at in everywhere.items()}, None
+            if self.effects is not None:
+                effects = np.add.reduce([self.effects.take(at, axis=0) for at in places.values()])
+                product -= effects[:, :-1]
+                offset, response = offset + effects[:, -1], response - effects[:, -1]
+            if len(self.slack):
+                reach, leverage = np.split(product[:, self.width :], [len(self.slack)], axis=1)
+                allowed = self.slack * (np.linalg.norm(leverage, axis=1, keepdims=True) + 1) * 100
+                broken = (np.abs(reach) > allowed).any(axis=1)
+            if model.effects and len(places) > 1 and not observed:
+                broken = model.effects.unconnected(places) | (False if broken is None else broken)
+            combined = product[:, : self.width]
+            yield Run(model, chunk, rows, combined, noise[rows], offset, response, places, broken)
+
+    def _places(self, encoder: Encoder) -> dict[str, Ints]:
+        sums, places = self.model.levels, {}
+        for grouped in self.model.groupings if sums else ():
+            assert sums
+            own = encoder.grouping(grouped)
+            known = sums.positions(own.label, own.levels)
+            if known.min() < 0:
+                labels, level = Labels(own.codes, own.levels), own.levels[known.argmin()]
+                _refuse_unseen(own.label, labels, level, sums.levels[own.label], encoder.chunk)
+            places[own.label] = (known + sums.spans[own.label, ONE].start).take(own.codes)
+        return places
+
+    def reduce(self, source: Source, work: Callable[[Run], T], merge: Callable[[T, T], T]) -> T:
+        """Merge work(run) over the fitted rows, in order. The basis is that of least squares."""
+        return self.reduce_chunks(source, partial(_folded, work, merge), merge)
+
+    def reduce_chunks(
+        self, source: Source, work: Callable[[Iterator[Run]], T], merge: Callable[[T, T], T]
+    ) -> T:
+        model, both = self.model, partial(_merged, merge)
+        requests = model.design.requests(model.account.kinds)
+        count, rss, result = source.reduce(requests, partial(self._reduced, work), both)
+        require_fitted_rows(model, count, rss)
+        return result
+
+    def _reduced(self, work: Callable[[Iterator[Run]], T], chunk: Chunk) -> tuple[int, float, Any]:
+        merged_kinds(self.model.account.kinds, chunk.kinds)
+        keep, noise = observed_rows(self.model, chunk)
+        if not keep.all():
+            chunk, noise = chunk.take(keep), noise[keep]
+        if not len(chunk):
+            return 0, 0.0, None
+        squares = []
+
+        def counted() -> Iterator[Run]:
+            for run in self.runs(chunk, noise, observed=True):
+                squares.append(np.einsum("i,i", run.residuals, run.residuals / run.noise))
+                yield run
+
+        result = work(counted())
+        return len(chunk), sum(squares), result
+
+
+def observed_rows(model: Model, chunk: Chunk) -> tuple[Flags, Floats]:
+    """Return which rows a fit uses, and 1 / weight for each."""
+    keep, noise = usable(model.design, chunk)[0], np.ones(len(chunk))
+    if model.design.noise_columns:
+        own = precisions(model.design, chunk if keep.all() else chunk.take(keep))
+        noise[keep] = 1.0 if own is None else 1 / own
+    return keep, noise
+
+
+def require_fitted_rows(model: Model, count: int, rss: float) -> None:
+    """Check rows that were passed again by their number and their squared residuals."""
+    fitted = model.fit.rss[0]
+    allowed = 1e-6 * fitted + 1e-13 * np.sqrt(fitted * model.whole.total_ss[0])
+    if count != model.n or not abs(rss - fitted) <= allowed:
+        raise DataError(
+            f"These {count:,} usable rows are not the {model.n:,} that were fitted. "
+            "Pass the same rows."
+        )
+
+
+def _folded(work: Callable[[Run], T], merge: Callable[[T, T], T], runs: Iterator[Run]) -> T:
+    return fold(merge, map(work, runs))
+
+
+def _merged(merge: Callable[[T, T], T], a: tuple[int, float, T], b: tuple[int, float, T]) -> Any:
+    return (a[0] + b[0], a[1] + b[1], merge(a[2], b[2])) if a[0] and b[0] else a if a[0] else b
+
+
+def _refuse_unseen(
+    name: str, labels: Labels, level: str, known: Sequence[str], chunk: Chunk
+) -> NoReturn:
+    row = int(np.argmax(labels.codes == labels.levels.index(level)))
+    raise DataError(
+        f"{name} has the level {level!r} in {chunk.place.describe(row)}, which was not in the "
+        f"fitted rows. {suggestion(level, known[:10_000])}"
+    )
