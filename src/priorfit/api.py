@@ -218,6 +218,8 @@ def _fitted(
     asked = Errors.of(errors, bool(clusters), lags)
     asked.check_source(source)
     design, account = with_dot(design, source) if design.entry == "formula" else (design, Account())
+    if clusters or design.formula.absorbed:  # each piece costs time for every level in it
+        source = source.in_long_runs()
     if asked.robust:
         source = source.for_two_passes(design.requests({}))
     design = with_absorbable(with_states(design, source), (n for key in priors for n in parts(key)))

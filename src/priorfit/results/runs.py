@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from itertools import compress
+from operator import iadd
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -73,7 +74,9 @@ class Projection:
             self.slack = fit.slack[0, left_out]
         self.matrix, self.width = np.concatenate(blocks, axis=1), basis.shape[1]
         self.step = max(_RUN_VALUES // max(self.matrix.shape[1], cost), 32)
-        self.effects = model.effects_on(self.matrix[:-1]) if model.effects else None
+        self.effects = (
+            np.ascontiguousarray(model.effects_on(self.matrix[:-1])) if model.effects else None
+        )
 
     def runs(self, chunk: Chunk, noise: Floats, observed: bool) -> Iterator[Run]:
         """Yield the runs of a chunk whose rows are all usable."""
@@ -91,7 +94,7 @@ class Projection:
             product, offset, response = project(rows), offsets[rows], responses[rows]
             places, broken = {factor: at[rows] for factor, at in everywhere.items()}, None
             if self.effects is not None:
-                effects = np.add.reduce([self.effects.take(at, axis=0) for at in places.values()])
+                effects = reduce(iadd, (self.effects.take(at, axis=0) for at in places.values()))
                 product -= effects[:, :-1]
                 offset, response = offset + effects[:, -1], response - effects[:, -1]
             if len(self.slack):

@@ -112,6 +112,9 @@ class _WithArrays(Source):
             name: raw_column(name.strip("()"), values) for name, values in arrays.items()
         }
 
+    def in_long_runs(self) -> Source:
+        return _WithArrays(self.source.in_long_runs(), self.arrays)
+
     def for_two_passes(self, requests: Sequence[Request]) -> Source:
         return self.held(requests) if isinstance(self.source, Frame) else self
 

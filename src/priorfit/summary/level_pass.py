@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -9,7 +10,8 @@ from priorfit.numerics import Floats, Ints
 from priorfit.numerics.cholesky import LOOSE_CONDITION, inverse_root
 from priorfit.numerics.double import Double, exact_sum, slices
 from priorfit.numerics.sparse import Entries, scattered, summed
-from priorfit.summary.levels import LevelSums, spans_of
+from priorfit.numerics.threads import in_threads
+from priorfit.summary.levels import Block, LevelSums, spans_of
 from priorfit.summary.products import prepared
 from priorfit.summary.rows import Cell, Rows
 from priorfit.summary.summarise import summarise
@@ -48,23 +50,29 @@ def _level_sums(rows: Rows, groupings: Sequence[Grouping], summary: Summary) -> 
         (g.label, v): (g, _product(own, root)) for g in groupings for v, own in g.values.items()
     }
     spans = spans_of(list(columns), levels)
-    sums, by_cells, own = [], list[Entries](), list[Entries]()
-    for i, (block, (g, values)) in enumerate(columns.items()):
-        size, start, first = len(g.levels), spans[block].start, 0
-        sums.append(scattered(g.codes, size, dense if values is None else dense * values[:, None]))
+
+    def products(block: Block) -> tuple[Floats, list[Entries], list[Entries]]:
+        (g, values), start, first = columns[block], spans[block].start, 0
+        size, by_cells, own = len(g.levels), [], []
         for coded in slab.coded:
             both = _product(values, None if coded.values is None else coded.values[0])
             a, b, total = _pairs(g.codes, size, coded.codes[0], len(coded.cells), both)
             by_cells.append((a + start, b + first, total))
             first += len(coded.cells)
-        for other, (h, others) in list(columns.items())[: i + 1]:
+        for other, (h, others) in list(columns.items())[: list(columns).index(block) + 1]:
             a, b, total = _pairs(g.codes, size, h.codes, len(h.levels), _product(values, others))
             a, b = a + start, b + spans[other].start
-            own += [(a, b, total), (b, a, total)][: 1 + (other != block)]
+            own += [(b, a, total), (a, b, total)][other == block :]
+        scaled = dense if values is None else dense * values[:, None]
+        return scattered(g.codes, size, scaled), by_cells, own
+
+    sums, by_cells, own = zip(
+        *(in_threads if dense.size > 1e6 else map)(products, columns), strict=True
+    )
     counts = {g.label: np.bincount(g.codes, minlength=len(g.levels)) for g in groupings}
     total_sums = Double.of(np.concatenate(sums))
     m, cells = total_sums.shape[0], summary.cells
-    sparse = summed(by_cells, (m, len(cells))), summed(own, (m, m))
+    sparse = summed([*chain(*by_cells)], (m, len(cells))), summed([*chain(*own)], (m, m))
     return LevelSums(levels, counts, tuple(columns), summary.shift[0], total_sums, cells, *sparse)
 
 

@@ -7,7 +7,7 @@ fixed effect, and also x for a slope per group. Z'Z is sparse, and so is Z' time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, repeat
 from typing import Any
 
 import numpy as np
@@ -42,7 +42,7 @@ class LevelSums:
         if levels == self.levels[factor]:
             return np.arange(len(levels))
         place = self._places[factor]
-        return np.array([place.get(level, -1) for level in levels], np.intp)
+        return np.fromiter(map(place.get, levels, repeat(-1)), np.intp, len(levels))
 
     @cached_property
     def _places(self) -> dict[str, dict[str, int]]:
