@@ -8,14 +8,14 @@ if TYPE_CHECKING:
     from priorfit.data.options import File
     from priorfit.errors import PriorfitError
     from priorfit.examples import example_path
+    from priorfit.fits.comparing import compare, log_bayes_factor
+    from priorfit.fits.fit import Fit, load, merge
+    from priorfit.fits.groups import GroupFits
+    from priorfit.fits.nesting import anova
+    from priorfit.fits.side_by_side import tabulate
     from priorfit.priors.distributions import Cauchy, Flat, Horseshoe, Laplace, Normal, StudentT
     from priorfit.priors.joint import EmpiricalBayes, MultivariateNormal, NormalInverseGamma, Weak
     from priorfit.priors.positive import Exponential, Gamma, InverseGamma, LogNormal
-    from priorfit.results.comparing import compare, log_bayes_factor
-    from priorfit.results.fit import Fit, load, merge
-    from priorfit.results.groups import GroupFits
-    from priorfit.results.nesting import anova
-    from priorfit.results.side_by_side import tabulate
 
 __version__ = "0.1.0"
 __all__ = [
@@ -59,11 +59,11 @@ _MODULES = {
     "priors.distributions": ("Cauchy", "Flat", "Horseshoe", "Laplace", "Normal", "StudentT"),
     "priors.joint": ("EmpiricalBayes", "MultivariateNormal", "NormalInverseGamma", "Weak"),
     "priors.positive": ("Exponential", "Gamma", "InverseGamma", "LogNormal"),
-    "results.comparing": ("compare", "log_bayes_factor"),
-    "results.fit": ("Fit", "load", "merge"),
-    "results.groups": ("GroupFits",),
-    "results.nesting": ("anova",),
-    "results.side_by_side": ("tabulate",),
+    "fits.comparing": ("compare", "log_bayes_factor"),
+    "fits.fit": ("Fit", "load", "merge"),
+    "fits.groups": ("GroupFits",),
+    "fits.nesting": ("anova",),
+    "fits.side_by_side": ("tabulate",),
 }
 
 

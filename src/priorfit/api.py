@@ -14,6 +14,8 @@ from priorfit.data.source import Source
 from priorfit.design.design import SIGMAS, VALUES, WEIGHTS, Design
 from priorfit.design.formula import Formula, parse, plain_formula
 from priorfit.errors import DataError, FormulaError, listing
+from priorfit.fits.fit import Fit
+from priorfit.fits.groups import Batch, GroupFits, batches_of
 from priorfit.priors.distributions import Prior
 from priorfit.priors.matching import (
     Named,
@@ -24,8 +26,6 @@ from priorfit.priors.matching import (
     parts,
     solved_together,
 )
-from priorfit.results.fit import Fit
-from priorfit.results.groups import Batch, GroupFits, batches_of
 from priorfit.results.robust import Errors
 from priorfit.scan.absorbing import with_absorbable
 from priorfit.scan.grouping import tally_each, tally_groups

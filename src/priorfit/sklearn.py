@@ -8,9 +8,9 @@ import numpy as np
 
 from priorfit.api import fit_arrays
 from priorfit.errors import DataError, EstimateError, listing
+from priorfit.fits.fit import Fit, merge
 from priorfit.numerics import Floats
 from priorfit.priors.matching import Priors
-from priorfit.results.fit import Fit, merge
 
 try:
     from sklearn.base import BaseEstimator, RegressorMixin

@@ -34,10 +34,10 @@ def mean(
     reading: Reading,
 ) -> None:
     """Estimate the mean of a column."""
-    from priorfit.cli import inputs, outputs
+    from priorfit.cli import inputs, outputs, pictures
 
     sources = inputs.read_files(files, reading)
-    outputs.check_targets(output, [file.path for file in sources])
+    outputs.check_targets(output, [file.path for file in sources], work)
     belief = next(iter(inputs.read_priors([prior]).values())) if prior else None
     with inputs.rows_of(sources, scheduler, work.check) as data:
         options: dict[str, Any] = errors.given | {
@@ -45,7 +45,7 @@ def mean(
             "weights": weights,
         }
         result = priorfit.mean(column, data=data, prior=belief, **options)
-        checks = result.check(data) if work.check else None
+        checks = pictures.examine(result, data, work)
     outputs.deliver(result, output, checks)
 
 
@@ -72,7 +72,7 @@ def fit(
     reading: Reading,
 ) -> None:
     """Fit a linear regression."""
-    from priorfit.cli import inputs, outputs
+    from priorfit.cli import inputs, outputs, pictures
 
     if "~" not in formula and "~" in files[0][1:]:
         raise PriorfitError("The file comes before the formula: priorfit fit FILE 'y ~ x'.")
@@ -81,7 +81,7 @@ def fit(
     if by and (errors.given or work != RowWork() or output != Output(output.json, output.level)):
         raise PriorfitError("With --by, only --json, --level and --out shape the output.")
     sources = inputs.read_files(files, reading)
-    outputs.check_targets(output, [file.path for file in sources], out)
+    outputs.check_targets(output, [file.path for file in sources], work, out)
     options: dict[str, Any] = {
         "priors": inputs.read_priors(prior),
         "sigma": inputs.read_sigma(sigma),
@@ -93,7 +93,7 @@ def fit(
             result, checks = priorfit.fit_by(formula, data, by=by, **options), None
         else:
             result = priorfit.fit(formula, data, **options, **errors.given)
-            checks = result.check(data) if work.check else None
+            checks = pictures.examine(result, data, work)
     if out:
         outputs.write_frame(result.table(output.level).reset_index(drop=bool(by)), out)
     outputs.deliver(result, output, checks)

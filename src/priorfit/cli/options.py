@@ -20,6 +20,12 @@ Saved = Annotated[str, Argument(metavar="MODEL", help="A fit written by --save."
 Models = Annotated[list[str], Argument(metavar="MODEL...", help="Fits written by --save.")]
 Data = Annotated[list[str] | None, Option(metavar="FILE", help="The fitted rows. Repeat for more.")]
 Json = Annotated[bool, Option("--json", help="Print JSON instead of the table.")]
+Report = Annotated[
+    str | None, Option(metavar="FILE", help="Write a page of sentences and pictures, as HTML.")
+]
+Plot = Annotated[
+    str | None, Option(metavar="FILE", help="Write the main picture: .png, .svg or .pdf.")
+]
 PriorTexts = Annotated[
     list[str] | None,
     Option(
@@ -93,11 +99,13 @@ class Errors:
 
 @dataclass(frozen=True)
 class RowWork:
-    """What takes another pass over the rows."""
+    """What to make of the fit and its rows."""
 
     check: Annotated[
         bool, Option("--check", help="Test for normality, equal variance and independence.")
     ] = False
+    report: Report = None
+    plot: Plot = None
 
 
 def _reading(text: str, metavar: str, *names: str) -> Any:

@@ -8,16 +8,17 @@ from typing import Any
 
 import pyarrow as pa
 
-from priorfit.cli.options import Output
+from priorfit.cli.options import Output, RowWork
 from priorfit.data.writing import write_tables
 from priorfit.errors import DataError, EstimateError
+from priorfit.fits.archive import is_saved_fit
+from priorfit.fits.fit import Fit
+from priorfit.fits.groups import GroupFits
 from priorfit.numerics import Floats
 from priorfit.report.coefficients import frame_sheet
 from priorfit.report.sheet import Sheet, number, wrapped
-from priorfit.results.archive import is_saved_fit
+from priorfit.report.style import picture_format
 from priorfit.results.checks import Checks
-from priorfit.results.fit import Fit
-from priorfit.results.groups import GroupFits
 from priorfit.results.presentation import json_ready
 
 
@@ -110,12 +111,20 @@ def print_comparison(table: Any, as_json: bool) -> None:
 
 
 def check_targets(
-    output: Output, inputs: Sequence[str | os.PathLike[str]], *others: str | None
+    output: Output,
+    inputs: Sequence[str | os.PathLike[str]],
+    work: RowWork | None = None,
+    out: str | None = None,
 ) -> None:
     """Refuse, before the rows are read, to write over an input or to write one file twice."""
-    for other in (output.effects, *others):
+    others = [output.effects, out, *([work.report, work.plot] if work else [])]
+    for other in others:
         check_not_input(other, inputs)
-    targets = [os.path.realpath(path) for path in (output.save, output.effects, *others) if path]
+    if work and work.plot:
+        picture_format(work.plot)
+    targets = [
+        os.path.realpath(os.path.expanduser(path)) for path in (output.save, *others) if path
+    ]
     if len(set(targets)) < len(targets):
         raise DataError("Two outputs have the same file name. Give each its own.")
     path = output.save
@@ -123,8 +132,9 @@ def check_targets(
         raise DataError(
             f"{path} exists and is not a saved fit. Save under another name, or remove it."
         )
-    if path and not os.path.isdir(os.path.dirname(os.path.abspath(os.path.expanduser(path)))):
-        raise DataError(f"Cannot write {path}: its folder does not exist. Create it first.")
+    for target in targets:
+        if not os.path.isdir(os.path.dirname(target)):
+            raise DataError(f"Cannot write {target}: its folder does not exist. Create it first.")
 
 
 def check_not_input(path: str | None, inputs: Iterable[str | os.PathLike[str]]) -> None:

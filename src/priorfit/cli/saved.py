@@ -16,18 +16,25 @@ from priorfit.cli.options import (
     Output,
     PriorTexts,
     Reading,
+    RowWork,
     Saved,
     Scheduler,
 )
 from priorfit.report.sheet import printable
 
 
-def show(model: Saved, *, output: Output) -> None:
+def show(
+    model: Saved, *, data: Data = None, work: RowWork, output: Output, reading: Reading
+) -> None:
     """Print a saved fit."""
-    from priorfit.cli import outputs
+    from priorfit.cli import inputs, outputs, pictures
+    from priorfit.data.sources import open_source
 
-    outputs.check_targets(output, [model])
-    outputs.deliver(priorfit.load(model), output)
+    sources = inputs.read_files(data or [], reading)
+    outputs.check_targets(output, [model, *(file.path for file in sources)], work)
+    saved = priorfit.load(model)
+    checks = pictures.examine(saved, open_source(sources) if sources else None, work)
+    outputs.deliver(saved, output, checks)
 
 
 def update(

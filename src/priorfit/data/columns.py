@@ -131,9 +131,14 @@ class Chunk:
         return len(self.place.rows)
 
     def take(self, keep: Flags | Ints) -> "Chunk":
-        at = np.flatnonzero(keep) if keep.dtype == bool else keep
+        at: Any = np.flatnonzero(keep) if keep.dtype == bool else keep
         rows = self.place.rows
-        numbered = at + rows.start if isinstance(rows, range) else rows[at]
+        return self._selected(at, at + rows.start if isinstance(rows, range) else rows[at])
+
+    def run(self, start: int, stop: int) -> "Chunk":
+        return self._selected(slice(start, stop), self.place.rows[start:stop])
+
+    def _selected(self, at: Ints | slice, numbered: range | Ints) -> "Chunk":
         return replace(
             self,
             numbers={name: values[at] for name, values in self.numbers.items()},

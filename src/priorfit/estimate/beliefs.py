@@ -46,6 +46,20 @@ class Gaussian:
         rows, targets = np.vstack([self.rows, row / sd]), np.append(self.targets, mean / sd)
         return replace(self, rows=rows, targets=targets, log_det=self.log_det - np.log(sd))
 
+    def moved(self, j: int, mean: float, sd: float, own_rows: int) -> "Gaussian":
+        """Give coefficient j another mean and sd, and keep its correlations.
+
+        Only the first `own_rows` statements are its prior. An open coefficient gains one.
+        """
+        means, sds = self.mean.copy(), self.sd.copy()
+        means[j], sds[j] = mean, sd
+        if np.isinf(self.sd[j]):
+            return replace(self.with_row(np.eye(len(sds))[j], mean, sd), mean=means, sd=sds)
+        rows, targets, ratio = self.rows.copy(), self.targets.copy(), self.sd[j] / sd
+        targets[:own_rows] -= rows[:own_rows, j] * (self.mean[j] - mean * ratio)
+        rows[:own_rows, j] *= ratio
+        return Gaussian(rows, targets, self.log_det + np.log(ratio), means, sds)
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Beliefs:

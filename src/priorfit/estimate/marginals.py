@@ -8,7 +8,7 @@ from scipy.special import ndtr
 
 from priorfit.estimate.components import Components
 from priorfit.numerics import Floats
-from priorfit.numerics.mixture import mixture_quantile
+from priorfit.numerics.mixture import mixture_density, mixture_quantile
 
 
 class Marginals:
@@ -80,3 +80,7 @@ class Marginals:
         gaps = (value - self.centre)[..., None] - self.shifts
         with np.errstate(divide="ignore"):  # a perfect fit has no spread
             return self.average(ndtr(np.where(gaps == 0, -np.inf, gaps) / np.sqrt(self.variances)))
+
+    def density(self, values: Floats) -> Floats:
+        means = self.centre[0, 0] + self.shifts[0, 0]
+        return mixture_density(self.weights[0], means, np.sqrt(self.variances[0, 0]), values)

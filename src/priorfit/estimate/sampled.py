@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+from scipy.special import ndtr
 
 from priorfit.errors import EstimateError
 from priorfit.estimate.beliefs import Beliefs
@@ -18,7 +19,7 @@ from priorfit.estimate.sampling import Run, chain_count, run_chains
 from priorfit.estimate.solution import Solution
 from priorfit.estimate.target import Target, solved
 from priorfit.numerics import Floats, Ints
-from priorfit.numerics.mixture import mixture_quantile
+from priorfit.numerics.mixture import mixture_density, mixture_quantile
 from priorfit.priors.positive import Exponential, restricted_to_positive
 
 SEED = 0
@@ -156,3 +157,16 @@ class Draws:
 
     def below(self, value: float) -> Floats:
         return (self.values < value).mean(axis=2)
+
+    def density(self, values: Floats) -> Floats:
+        """Smooth the draws, counting only the part of each kernel that lies within their range."""
+        draws = np.sort(self.values[0, 0])
+        width = np.ptp(np.quantile(draws, [0.25, 0.75])) * len(draws) ** -0.2
+        some = draws[len(draws) // 4000 :: len(draws) // 2000 + 1]
+        found = mixture_density(
+            np.full(len(some), 1 / len(some)), some, np.full(len(some), width), values
+        )
+        inside = ndtr((draws[-1] - values) / width) - ndtr((draws[0] - values) / width)
+        return np.where(
+            (draws[0] <= values) & (values <= draws[-1]), found / np.maximum(inside, 0.1), 0.0
+        )

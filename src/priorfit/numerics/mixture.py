@@ -31,3 +31,9 @@ def mixture_quantile(weights: Floats, means: Floats, sds: Floats, level: float) 
 
         tolerance = 1e-5 / average(precision)
         return rising_root(excess, average(each), each.min(axis=2), each.max(axis=2), tolerance)
+
+
+def mixture_density(weights: Floats, means: Floats, sds: Floats, values: Floats) -> Floats:
+    """Return the density of one mixture."""
+    standard = (values[:, None] - means) / sds
+    return np.einsum("vk,k->v", np.exp(-0.5 * standard**2), weights / sds) / np.sqrt(2 * np.pi)

@@ -32,3 +32,22 @@ def rising_root(
         if np.all(done | ~(high - low > 4 * EPSILON * np.abs(x))):
             break
     return x
+
+
+def crossing_between(
+    function: Callable[[float], float], a: float, b: float, tolerance: float
+) -> float:
+    """Return where a costly function, whose signs differ at a and b, crosses zero.
+
+    This is the Illinois method. SciPy's root finders take longer to import than a report to write.
+    """
+    at_a, at_b = function(a), function(b)
+    for _ in range(100):
+        if not at_a or not abs(b - a) > tolerance:
+            return b if at_a else a
+        new = b - at_b * (b - a) / (at_b - at_a)
+        if not (value := function(new)):
+            return new
+        a, at_a = (b, at_b) if value * at_b < 0 else (a, at_a / 2)
+        b, at_b = new, value
+    return b

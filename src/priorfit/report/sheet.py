@@ -64,8 +64,8 @@ class Sheet:
         return (
             '<div class="tex2jax_ignore mathjax_ignore">'
             f"<p>{'<br>'.join([f'<b>{first}</b>', *rest])}</p>"
-            f"<table><thead>{row(self.header, 'th')}</thead>"
-            f"<tbody>{''.join(row(cells, 'td') for cells in self.rows)}</tbody></table>"
+            f'<div class="scroll"><table><thead>{row(self.header, "th")}</thead>'
+            f"<tbody>{''.join(row(cells, 'td') for cells in self.rows)}</tbody></table></div>"
             f"<p>{'<br>'.join(map(html.escape, self.notes))}</p></div>"
         )
 

@@ -1,1 +1,1 @@
-"""Fits and their parts. They are immutable, hold no rows, and compute costly parts on first use."""
+"""A summary and its priors, solved: the estimates, and the work on rows that needs them."""

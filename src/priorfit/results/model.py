@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from copy import copy
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -53,6 +54,7 @@ class Model:
         if summary is None:
             raise account.no_rows()
         self.design, self.summary, self.account, self.robust = design, summary, account, robust
+        self.given = priors, sigma
         large = self.levels.levels if self.levels else {}
         self.groupings = [each for each in design.groupings if each.label in large]
         absorbed = [t for t in design.absorbable if design.formula.terms[t][0].label in large]
@@ -67,11 +69,13 @@ class Model:
         self.sigma = 1.0 if design.sigmas else with_default_sigma(priors, sigma, everything)
         self.known_sigma = self.sigma if isinstance(self.sigma, float) else None
 
-    def with_robust(self, robust: Robust) -> "Model":
-        """Return this model with other errors, keeping all that has been solved."""
+    def varied(self, **changes: object) -> Self:
+        """Return a copy with other `moments`, `resolved` priors, `robust` errors or `design`."""
         other = copy(self)
-        other.robust = robust
-        other.__dict__.pop("inference", None)
+        for name in ("inference", "regime", "solution", "_sampled", "prior_labels", "_likelihood"):
+            if name != "_likelihood" or "moments" in changes:
+                other.__dict__.pop(name, None)
+        other.__dict__.update(changes)
         return other
 
     def check_data(self) -> None:

@@ -37,7 +37,7 @@ def model_notes(model: Model) -> Iterator[str]:
     yield from _noise(model)
     yield from _priors(model)
     if model.beliefs.informative and not model.obstacle:
-        yield from _disagreement(model)
+        yield from disagreement(model)
 
 
 def _effects(model: Model) -> Iterator[str]:
@@ -153,7 +153,7 @@ def _priors(model: Model) -> Iterator[str]:
             )
 
 
-def _disagreement(model: Model) -> Iterator[str]:
+def disagreement(model: Model) -> Iterator[str]:
     solution, names = model.solution, model.coding.names
     tails = conflict(model.fit, model.beliefs, solution.undetermined)[0]
     if clashes := [

@@ -10,12 +10,15 @@ import pandas as pd
 from priorfit.errors import EstimateError, listing
 from priorfit.estimate.conflict import conflict
 from priorfit.estimate.inference import check_level, tail_levels
+from priorfit.estimate.prior_draws import sample_prior
 from priorfit.estimate.sampled import Sampled
 from priorfit.estimate.solution import Distributions
 from priorfit.numerics import Floats
 from priorfit.results.draws import Seed, arviz_data, draws_frame, generator
+from priorfit.results.model import Model
 from priorfit.results.new_rows import RowMap
 from priorfit.results.prediction import posterior_predictor, predictive_draws
+from priorfit.results.scoring import require_proper
 from priorfit.results.statements import event, read_statement
 from priorfit.results.view import Predicting, View
 
@@ -182,3 +185,14 @@ def _levels(q: float | Sequence[float]) -> list[Any]:
     for level in levels:
         check_level(level)
     return levels
+
+
+def prior_draws(model: Model, n: int, random: np.random.Generator) -> tuple[Floats, Floats]:
+    require_proper(model, "prior sample")
+    return sample_prior(model.beliefs, n, random)
+
+
+def prior_predictive(model: Model, new: Any, n: int, seed: Seed, *, weights: Any) -> pd.DataFrame:
+    draws, sigma = prior_draws(model, n, random := generator(n, seed))
+    both = model.moments.at_origin(draws), sigma
+    return predictive_draws(model, both, np.zeros(draws.shape[1], dtype=bool), new, weights, random)

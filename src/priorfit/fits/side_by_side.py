@@ -14,9 +14,9 @@ import pyarrow as pa
 from priorfit.data.output import replacing
 from priorfit.data.writing import write_csv
 from priorfit.errors import DataError, suggestion
+from priorfit.fits.fit import Fit
 from priorfit.report import markup
 from priorfit.report.sheet import Sheet, number
-from priorfit.results.fit import Fit
 from priorfit.results.presentation import json_ready
 
 _QUANTITIES = ["mle", "se", "p", "map", "sd", "lower", "upper"]

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.special import softmax
 
 from priorfit.errors import DataError
-from priorfit.results.fit import Fit
+from priorfit.fits.fit import Fit
 from priorfit.results.scoring import require_same_rows, sum_error
 
 

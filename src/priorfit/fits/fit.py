@@ -2,21 +2,20 @@
 
 import os
 from collections.abc import Iterable
-from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from types import EllipsisType
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from priorfit.data.source import Source
-from priorfit.design.design import CLUSTERS, Design
+from priorfit.design.design import Design
 from priorfit.errors import DataError, EstimateError, PriorError
-from priorfit.estimate.prior_draws import sample_prior
 from priorfit.estimate.sandwich import Robust
-from priorfit.numerics import Floats
+from priorfit.fits.archive import reading_archive, write_archive
+from priorfit.fits.examining import Examined
+from priorfit.fits.storage import Saved, contents_of, read_saved
 from priorfit.numerics.folding import fold
 from priorfit.priors.distributions import Flat, Prior
 from priorfit.priors.matching import (
@@ -31,18 +30,20 @@ from priorfit.priors.matching import (
     parts,
     prior_key,
 )
-from priorfit.results import influence, presentation
-from priorfit.results.archive import reading_archive, write_archive
-from priorfit.results.checks import Checks, check_rows
+from priorfit.results import presentation
 from priorfit.results.draws import Seed, draws_frame, generator
 from priorfit.results.effects import effects_table
 from priorfit.results.mle import LikelihoodEstimate
 from priorfit.results.model import Model
-from priorfit.results.posterior import ModeEstimate, PosteriorEstimate
-from priorfit.results.prediction import Interval, per_row, predictive_draws
+from priorfit.results.posterior import (
+    ModeEstimate,
+    PosteriorEstimate,
+    prior_draws,
+    prior_predictive,
+)
+from priorfit.results.prediction import Interval
 from priorfit.results.robust import Errors, robust_errors
-from priorfit.results.scoring import LeaveOneOut, log_evidence, require_proper, score_rows
-from priorfit.results.storage import Saved, contents_of, read_saved
+from priorfit.results.scoring import LeaveOneOut, log_evidence, score_rows
 from priorfit.scan.absorbing import merged
 from priorfit.scan.inputs import cluster_columns, source_for, with_arrays
 from priorfit.scan.learning import with_fixed_states
@@ -51,7 +52,7 @@ from priorfit.scan.tally import Account, Tally
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(Examined):
     """The result of `fit`, `fit_arrays` or `mean`. Print it to see the table."""
 
     _design: Design
@@ -224,33 +225,8 @@ class Fit:
             return self
         robust = robust_errors(self._model, source, errors)
         made = replace(self, _robust=robust)
-        made.__dict__["_model"] = self._model.with_robust(robust)
+        made.__dict__["_model"] = self._model.varied(robust=robust)
         return made
-
-    def _rows(
-        self, data: Any, y: Any = None, weights: Any = None, sigma: Any = None
-    ) -> tuple[Model, Source]:
-        """Return the fitted rows, passed again. Clusters that came as arrays are not needed."""
-        model = self._model
-        if CLUSTERS[0] in self._design.clusters:
-            model = copy(model)
-            model.design = replace(self._design, clusters=())
-        return model, source_for(self._design, data, y, weights, sigma)
-
-    def diagnostics(
-        self, data: Any, y: Any = None, *, weights: Any = None, sigma: Any = None
-    ) -> pd.DataFrame:
-        """Return least squares' residuals and influence, given the rows as `update` takes them.
-
-        There is one row per input row, NaN if it was dropped, with `fitted`, `residual`,
-        `leverage`, `standardised`, `studentised` (by sigma without that row) and `cooks_distance`.
-        """
-        runs = influence.influence_runs(*self._rows(data, y, weights, sigma))
-        return per_row(runs, data, influence.COLUMNS)
-
-    def check(self, data: Any, y: Any = None, *, weights: Any = None, sigma: Any = None) -> Checks:
-        """Test the residuals for normality, equal variance and independence, given the rows."""
-        return check_rows(*self._rows(data, y, weights, sigma))
 
     def effects(self) -> pd.DataFrame:
         """Return a row per level of each absorbed factor, as its difference from the intercept."""
@@ -268,22 +244,13 @@ class Fit:
 
     def sample_prior(self, n: int, seed: Seed = None) -> pd.DataFrame:
         """Return n draws from the priors, with a column per coefficient and one for `sigma`."""
-        return draws_frame(self._model, *self._prior_draws(n, generator(n, seed)))
+        return draws_frame(self._model, *prior_draws(self._model, n, generator(n, seed)))
 
     def sample_prior_predictive(
         self, new: Any = None, n: int = 1000, seed: Seed = None, *, weights: Any = None
     ) -> pd.DataFrame:
         """Return n joint draws of what the priors expect: a column per row of `new`."""
-        model, random = self._model, generator(n, seed)
-        draws, sigma = self._prior_draws(n, random)
-        nothing = np.zeros(draws.shape[1], dtype=bool)
-        return predictive_draws(
-            model, (model.moments.at_origin(draws), sigma), nothing, new, weights, random
-        )
-
-    def _prior_draws(self, n: int, random: np.random.Generator) -> tuple[Floats, Floats]:
-        require_proper(self._model, "drawing from the priors")
-        return sample_prior(self._model.beliefs, n, random)
+        return prior_predictive(self._model, new, n, seed, weights=weights)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the summary and the priors to a file that `load` reads. No row is written."""

@@ -9,7 +9,7 @@ from priorfit.design.expressions import Column, Expression, Factor, Transformed
 from priorfit.design.formula import Term
 from priorfit.errors import EstimateError
 from priorfit.estimate.hypotheses import restricted, tail_probability
-from priorfit.results.fit import Fit
+from priorfit.fits.fit import Fit
 from priorfit.results.model import Model
 from priorfit.results.scoring import require_same_rows
 

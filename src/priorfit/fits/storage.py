@@ -11,12 +11,12 @@ from priorfit.design.design import Design
 from priorfit.design.formula import parse, plain_formula
 from priorfit.design.limits import MOST_COLUMNS
 from priorfit.estimate.sandwich import Robust
+from priorfit.fits.archive import Archive, require
 from priorfit.numerics.double import Double
 from priorfit.numerics.sparse import Sparse, summed
 from priorfit.priors.distributions import Prior
 from priorfit.priors.matching import Named, Sigma, by_name, checked_sigma
 from priorfit.priors.spelling import parse_prior
-from priorfit.results.archive import Archive, require
 from priorfit.scan.tally import Account, Tally
 from priorfit.summary.levels import LevelSums
 from priorfit.summary.rows import Cell

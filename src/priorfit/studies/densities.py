@@ -1,0 +1,177 @@
+"""Prior, likelihood and posterior on one axis, and many coefficients as a forest."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from priorfit.estimate.inference import Inference, tail_levels
+from priorfit.numerics import Floats
+from priorfit.priors.distributions import Normal, StudentT, Univariate
+from priorfit.report import style
+from priorfit.report.sheet import number
+from priorfit.report.style import MAP, MLE, PRIOR, Axes
+from priorfit.results.model import Model
+from priorfit.studies.study import Coefficient, Study, by_interest
+
+MOST_IN_FOREST = 25
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Densities(Study):
+    """`table` has `value` and the densities `prior`, `likelihood` and `posterior`.
+
+    The likelihood has the other parameters integrated out under flat priors, and an area of 1.
+    """
+
+    of: Coefficient
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        of, model = self.of, self.of.model
+        of.require_spread()
+        plain: Inference = model.varied(robust=None).inference
+        se, df = plain.se[0, of.j], np.ravel(plain.df)[min(of.j, plain.df.size - 1)]
+        likelihood = None
+        if se > 0:
+            likelihood = Normal(of.mle, se) if np.isinf(df) else StudentT(df, of.mle, se)
+        tail = np.array([0.002, 0.998] if df > 3 else [0.02, 0.98])
+        spans = [np.ravel(of.posterior.quantiles(tail.tolist()))]
+        spans += [likelihood.quantile(tail)] if likelihood else []
+        if of.prior:  # a wide prior would squeeze the rest into a line
+            low, high = np.min(spans), np.max(spans)
+            own, reach = of.prior.quantile(np.array([0.005, 0.5, 0.995])), 1.5 * (high - low)
+            narrow = own[2] - own[0] < 4 * (high - low)
+            spans.append(own[::2] if narrow else np.clip(own[::2], low - reach, high + reach))
+        spans.append(
+            np.array([np.min(spans), np.max(spans)]) + np.ptp(spans) * np.array([-0.05, 0.05])
+        )
+        values = np.unique([np.linspace(low, high, 161) for low, high in spans])
+        columns = {"prior": _density(of.prior, values), "likelihood": _density(likelihood, values)}
+        return pd.DataFrame({"value": values, **columns, "posterior": of.posterior.density(values)})
+
+    def plot(self, ax: "Axes | None" = None) -> Axes:
+        of, table = self.of, self.table
+        ax, x = style.axes(ax, of.label, "density"), table["value"]
+        spread = np.ptp(of.interval(0.68)) / 2
+        best = f"{of.estimate_name.removeprefix('posterior ')} {number(of.estimate, 4, spread)}"
+        curves = (
+            ("prior", PRIOR, "prior", np.nan),
+            ("likelihood", MLE, f"likelihood, MLE {number(of.mle, 4, spread)}", of.mle),
+            (
+                "posterior",
+                MAP,
+                f"posterior, {best}",
+                of.estimate,
+            ),
+        )
+        for name, look, label, mark in curves:
+            if table[name].notna().any():
+                ax.plot(x, table[name], label=label, **look)
+                style.band(ax, x, 0, table[name], look, alpha=0.1)
+                if np.isfinite(mark):
+                    height = np.interp(mark, x, table[name])
+                    ax.plot(
+                        [mark] * 2,
+                        [0, height],
+                        "o-",
+                        markevery=[1],
+                        color=look["color"],
+                        linewidth=1,
+                    )
+        ax.set_ylim(bottom=0)
+        ax.set_yticks([])
+        return style.legend(ax)
+
+    def sentences(self) -> str:
+        of = self.of
+        lower, upper = of.interval(0.95)
+        estimate, mle, low, high = (
+            number(value, 4, (upper - lower) / 4) for value in (of.estimate, of.mle, lower, upper)
+        )
+        first = f"The estimate of {of.phrase} is {estimate} (95% interval {low} to {high})."
+        if (prior := of.model.prior_labels[of.j]) == "flat":
+            moved = of.model.beliefs.informative and estimate != mle
+            return f"{first} Its prior is flat" + (
+                f"; other priors moved it from the MLE, {mle}."
+                if moved
+                else ", so this is the MLE too."
+            )
+        if np.isnan(of.mle):
+            return f"{first} The rows alone do not determine it, so it rests on the prior {prior}."
+        se = of.model.inference.se[0, of.j]
+        far = f", or {abs(of.estimate - of.mle) / se:.1f} standard errors" if se > 0 else ""
+        return (
+            f"{first} The rows alone say {mle}. The prior {prior} moved that by "
+            f"{number(of.estimate - of.mle, 2)}{far}, and carries {of.share:.0%} of the weight."
+        )
+
+
+def _density(prior: Univariate | None, values: Floats) -> Floats:
+    if prior is None:
+        return np.full(len(values), np.nan)
+    inside = (prior.bounds[0] <= values) & (values <= prior.bounds[1])
+    return np.exp(prior.log_density(values) - prior.log_mass()) * inside
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Forest(Study):
+    """`table` has, per coefficient, `prior`, `mle` and `map`, each with `_lower` and `_upper`."""
+
+    model: Model
+    chosen: tuple[int, ...]
+    level: float
+
+    @classmethod
+    def of(cls, model: Model, names: Sequence[str] | None, level: float) -> "Forest":
+        """With no names: the slopes, or the most interesting of them if there are many."""
+        if names is not None:
+            given = [names] if isinstance(names, str) else names
+            return cls(model, tuple(Coefficient.named(model, name).j for name in given), level)
+        order = by_interest(model)
+        slopes = [j for j in order if model.coding.terms[j] != "Intercept"] or order
+        return cls(model, tuple(sorted(slopes[:MOST_IN_FOREST])), level)
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        model, (low, high), at = self.model, tail_levels(self.level), list(self.chosen)
+        each, found = [Coefficient(model, j) for j in at], model.columns(self.level)
+        levels = np.array([0.5, low, high])
+        priors = np.array([c.prior.quantile(levels) if c.prior else levels * np.nan for c in each])
+        mles = (v[0, at] for v in (found["mle"], *model.inference.interval(self.level)))
+        maps: tuple[Any, ...] = (
+            [c.estimate for c in each],
+            found["lower"][0, at],
+            found["upper"][0, at],
+        )
+        if model.robust and not model.beliefs.informative:  # the table's are then the MLE's
+            maps = maps[0], *np.array([c.interval(self.level) for c in each]).T
+        keys = [name + end for name in ("prior", "mle", "map") for end in ("", "_lower", "_upper")]
+        columns = dict(zip(keys, [*priors.T, *mles, *maps], strict=True))
+        return pd.DataFrame(columns, pd.Index([c.name for c in each], name="term"))
+
+    def plot(self, ax: "Axes | None" = None, standardise: bool | None = None) -> Axes:
+        """`standardise` divides each row by its posterior sd. By default, if the scales differ."""
+        table = self.table
+        unit = (table["map_upper"] - table["map_lower"]) / (2 * ndtri(tail_levels(self.level)[1]))
+        if standardise is None:
+            standardise = table["map"].abs().max() + unit.max() > 60 * unit.min() > 0
+        table = table.div(unit, axis=0) if standardise else table
+        what = "estimate / posterior sd" if standardise else "estimate"
+        ax = style.axes(ax, f"{what}, with {100 * self.level:g}% interval", "coefficient")
+        style.interval_rows(
+            ax,
+            table,
+            [(k, k.upper(), s) for k, s in (("mle", MLE), ("map", MAP))],
+            ("prior", "prior", PRIOR),
+        )
+        ax.axvline(0, **style.GUIDE)
+        return style.legend(ax)
+
+    def sentences(self) -> str:
+        count = len(self.model.coding.names)
+        return f"Prior, MLE and MAP of {len(self.chosen):,} of the {count:,} coefficients."

@@ -1,0 +1,144 @@
+"""The fit against its rows."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from priorfit.errors import EstimateError
+from priorfit.report import style
+from priorfit.report.scatter import scatter
+from priorfit.report.style import GUIDE, MAP, MLE, PRIOR, Axes
+from priorfit.results.checks import Checks, checks_of
+from priorfit.results.model import Model
+from priorfit.results.posterior import PosteriorEstimate, prior_predictive
+from priorfit.studies.curve import Curve, as_given
+from priorfit.studies.sampling_rows import EXTREME, Kept
+
+_REPLICATED_ROWS = 2_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Inspection:
+    """The result of `Fit.inspect`. Past 20,000 rows it holds a sample and the extremes."""
+
+    _model: Model
+    _kept: Kept
+
+    @cached_property
+    def _frames(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        return self._kept.frames()
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The diagnostics of the rows held. `random` is false for those held as extremes."""
+        return self._frames[0].drop(columns="noise")
+
+    @property
+    def checks(self) -> Checks:
+        """The checks of the assumptions, from all the rows."""
+        return checks_of(self._model, self._kept.sums)
+
+    def curve(self, x: str | None = None, level: float = 0.95) -> Curve:
+        """Return the fitted values along one column, with the others at their median or mode."""
+        return Curve.along(self._model, *self._frames, x, level)
+
+    def quantiles(self) -> pd.DataFrame:
+        """Return the `standardised` residuals in order, beside the `normal` quantiles."""
+        found = self._frames[0].dropna(subset="standardised")
+        fair, ordered = (
+            np.sort(found["standardised"][found["random"]]),
+            np.sort(found["standardised"]),
+        )
+        levels = (np.arange(len(fair)) + 0.5) / len(fair)
+        if not found["random"].all():  # the ends are known exactly, and the sample fills the middle
+            ends = (np.arange(EXTREME) + 0.5) / self._model.n
+            inside = (ordered[EXTREME - 1] < fair) & (fair < ordered[-EXTREME])
+            middle = EXTREME / self._model.n + (np.arange(inside.sum()) + 0.5) / inside.sum() * (
+                1 - 2 * EXTREME / self._model.n
+            )
+            levels = np.concatenate([ends, middle, 1 - ends[::-1]])
+            fair = np.concatenate([ordered[:EXTREME], fair[inside], ordered[-EXTREME:]])
+        return pd.DataFrame({"normal": ndtri(levels), "standardised": fair})
+
+    def replicates(self, prior: bool = False, n: int = 30, seed: int | None = 0) -> pd.DataFrame:
+        """Return the `observed` response of up to 2,000 rows, and n simulated copies of it."""
+        found, inputs = self._frames
+        at = np.flatnonzero(found["random"])
+        at = at[:: -(-len(at) // _REPLICATED_ROWS)]
+        found, rows = found.iloc[at], as_given(self._model, inputs.iloc[at])
+        draw = (
+            partial(prior_predictive, self._model)
+            if prior
+            else PosteriorEstimate(self._model).sample_predictive
+        )
+        copies = draw(rows, n, seed, weights=1 / found["noise"].to_numpy()).T.set_axis(found.index)
+        copies.insert(0, "observed", found["fitted"] + found["residual"])
+        return copies
+
+    def plot_residuals(self, ax: "Axes | None" = None) -> Axes:
+        found, ax = (
+            self._with_residuals(),
+            style.axes(ax, "fitted value (MLE)", "standardised residual"),
+        )
+        scatter(ax, found["fitted"], found["standardised"], found["random"])
+        fair = found[found["random"]].sort_values("fitted")
+        if len(fair) >= 60 and fair["fitted"].nunique() > 10:
+            parts = min(len(fair) // 20, 20)
+            means = (
+                fair[["fitted", "standardised"]]
+                .groupby(np.arange(len(fair)) * parts // len(fair))
+                .mean()
+            )
+            ax.plot(means["fitted"], means["standardised"], label="local mean", **MLE)
+        ax.axhline(0, **GUIDE)
+        return style.legend(ax)
+
+    def plot_qq(self, ax: "Axes | None" = None) -> Axes:
+        self._with_residuals()
+        table, ax = self.quantiles(), style.axes(ax, "normal quantile", "standardised residual")
+        apart = np.diff(np.floor(table["normal"] * 100), prepend=np.nan) != 0  # the rest overlap
+        scatter(ax, table["normal"][apart], table["standardised"][apart])
+        ax.axline((0, 0), slope=1, **GUIDE)
+        return ax
+
+    def plot_leverage(self, ax: "Axes | None" = None) -> Axes:
+        found, ax = self._with_residuals(), style.axes(ax, "leverage", "standardised residual")
+        scatter(ax, found["leverage"], found["standardised"], found["random"])
+        ax.axhline(0, **GUIDE)
+        (low, high), right = ax.get_ylim(), min(ax.get_xlim()[1], 0.999)
+        leverage, rank = np.linspace(right / 100, right, 100), self._model.n - self._model.fit.df[0]
+        limit = np.sqrt(0.5 * rank * (1 - leverage) / leverage)
+        if limit[-1] < 1.5 * max(-low, high):
+            ax.plot(leverage, limit, label="Cook's distance 0.5", **MLE)
+            ax.plot(leverage, -limit, **MLE)
+        ax.set(xlim=(0, right * 1.02), ylim=(low, high))
+        return style.legend(ax)
+
+    def plot_predictive(self, ax: "Axes | None" = None, prior: bool = False) -> Axes:
+        """Draw the response's distribution over those that the posterior, or the prior, expects."""
+        ordered = np.sort(self.replicates(prior).dropna().to_numpy(), axis=0)
+        ax = style.axes(ax, self._model.design.formula.response.label, "share of rows below")
+        at = np.unique(np.linspace(0, len(ordered) - 1, 80).round().astype(int))
+        x, share = ordered[[0, *at]], np.append(0, at + 1) / len(ordered)
+        look: dict[str, Any] = (PRIOR if prior else MAP) | {
+            "linewidth": 0.7,
+            "linestyle": "-",
+            "alpha": 0.3,
+        }
+        steps = "steps-post" if len(ordered) <= 80 else "default"
+        lines = ax.plot(x[:, 1:], share, drawstyle=steps, **look)
+        lines[0].set_label(f"simulated from the {'prior' if prior else 'posterior'}")
+        ax.plot(x[:, 0], share, drawstyle=steps, color="black", linewidth=1.8, label="observed")
+        return style.legend(ax)
+
+    def _with_residuals(self) -> pd.DataFrame:
+        if (found := self._frames[0].dropna(subset="standardised")).empty:
+            raise EstimateError("The rows are fitted exactly, so there are no residuals to draw.")
+        return found
+
+    def __repr__(self) -> str:
+        return repr(self.checks)

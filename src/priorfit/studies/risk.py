@@ -1,0 +1,141 @@
+"""When the prior helps: the errors of MLE and MAP over repeated samples, by the true value."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from priorfit.errors import EstimateError
+from priorfit.estimate import risk
+from priorfit.estimate.posterior import Posterior
+from priorfit.numerics import Floats
+from priorfit.numerics.roots import crossing_between
+from priorfit.report import style
+from priorfit.report.sheet import number
+from priorfit.report.style import MAP, MLE, PRIOR, Axes
+from priorfit.studies.study import Coefficient, Study
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Risk(Study):
+    """`table` has `truth`, and `_bias`, `_variance` and `_mse` for `mle` and for `map`.
+
+    The samples have the fitted rows' predictors and the true sigma `sigma`. Other coefficients
+    that have priors are at their priors' centres.
+    """
+
+    of: Coefficient
+    truths: Sequence[float] | None
+
+    def __post_init__(self) -> None:
+        of, beliefs = self.of, self.of.model.beliefs
+        of.require_spread()
+        if of.prior is None or not self._se > 0:
+            raise EstimateError(
+                f"To compare their errors, {of.name!r} needs both an MLE and a proper prior."
+            )
+        others = len(beliefs.normal.rows) + sum(len(own) for _, own in beliefs.sampled) > 1
+        if len(beliefs.conjugate.rows) or (beliefs.sampled and others):
+            raise EstimateError(
+                "The errors of the MAP are known for normal priors, or for one prior of another "
+                "family. Use refit to leave only those."
+            )
+
+    @property
+    def sigma(self) -> float:
+        """The known sigma, or else the residuals' sd, or else the posterior median."""
+        model = self.of.model
+        scale = float(model.inference.scale[0])
+        return scale if scale > 0 else float(model.solution.sigma_quantile(0.5)[0])
+
+    @property
+    def _se(self) -> float:
+        return self.sigma * float(self.of.model.fit.unit_se()[0, self.of.j])
+
+    @property
+    def _estimated(self) -> bool:
+        """Whether each sample's MAP is simulated with its own estimate of sigma."""
+        model = self.of.model
+        plain = model.beliefs.sigma is None and model.beliefs.noise_prior is None
+        return bool(plain and model.fit.df[0] > 0 and not model.fit.aliased.any())
+
+    @property
+    def method(self) -> str:
+        simulated = self._estimated or self.of.model.beliefs.sampled
+        fixed = not (self._estimated or self.of.model.known_sigma)
+        return ("simulation" if simulated else "closed form") + ", as if sigma were known" * fixed
+
+    def _of_map(self, truths: Floats) -> tuple[Floats, Floats]:
+        model, j = self.of.model, self.of.j
+        if not isinstance(solution := model.solution, Posterior):
+            assert self.of.prior
+            return risk.simulated_alone(
+                model.fit, self.of.prior, j, self.sigma, not self._estimated, truths
+            )
+        if self._estimated:
+            return risk.simulated(
+                model.fit, solution.parts, model.beliefs.normal, j, self.sigma, truths
+            )
+        return risk.closed_form(solution.parts, model.beliefs.normal, j, self.sigma, truths)
+
+    @cached_property
+    def _range(self) -> tuple[float, float]:
+        """The prior's centre, and sqrt(se^2 + 2 s^2), beyond which a normal prior harms."""
+        assert self.of.prior
+        low, centre, high = self.of.prior.quantile(np.array([0.1587, 0.5, 0.8413]))
+        return centre, float(np.sqrt(self._se**2 + (high - low) ** 2 / 2))
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        centre, reach = self._range
+        truths = centre + reach * np.linspace(-2, 2, 25) if self.truths is None else self.truths
+        values = np.ravel(truths).astype(float)
+        (bias, variance), own = self._of_map(values), self._se**2
+        mle = {"mle_bias": 0.0, "mle_variance": own, "mle_mse": own}
+        found = {"map_bias": bias, "map_variance": variance, "map_mse": bias**2 + variance}
+        return pd.DataFrame({"truth": values} | mle | found)
+
+    @cached_property
+    def wins(self) -> tuple[float, float]:
+        """The true values around the prior's centre at which the MAP has the lower MSE."""
+        centre, reach = self._range
+
+        def excess(step: float) -> float:
+            bias, variance = self._of_map(np.array([centre + reach * step]))
+            return float(np.sqrt(bias[0] ** 2 + variance[0]) / self._se - 1)
+
+        def edge(side: int) -> float:
+            for a, b in pairwise(side * np.array([0, 0.8, 1.2, 2, 4, 10])):
+                if excess(b) > 0:
+                    return crossing_between(excess, a, b, 1e-4 if "simul" in self.method else 1e-12)
+            return side * np.inf
+
+        if not excess(0) < 0:
+            return np.nan, np.nan
+        return centre + reach * edge(-1), centre + reach * edge(1)
+
+    def plot(self, ax: "Axes | None" = None) -> Axes:
+        table, ax = self.table, style.axes(ax, f"true {self.of.label}", "mean squared error")
+        x, thin = table["truth"], MAP["color"]
+        ax.plot(x, table["mle_mse"], label="MLE (all variance)", **MLE)
+        ax.plot(x, table["map_mse"], label="MAP", **MAP)
+        ax.plot(x, table["map_bias"] ** 2, label="MAP's bias²", color=thin, lw=0.9, ls="-.")
+        ax.plot(x, table["map_variance"], label="MAP's variance", color=thin, lw=0.9, ls=":")
+        if not np.isnan(self.wins[0]):
+            low, high = np.clip(self.wins, x.min(), x.max())
+            ax.axvspan(low, high, color=MAP["color"], alpha=0.1, linewidth=0, label="MAP wins")
+        ax.axvline(self._range[0], label="prior's centre", **PRIOR)
+        ax.set_ylim(bottom=0)
+        return style.legend(ax)
+
+    def sentences(self) -> str:
+        if np.isnan(self.wins[0]):
+            return f"The prior is too wide to change the error much ({self.method})."
+        low, high = (number(end, 3, self._se) if np.isfinite(end) else "any" for end in self.wins)
+        return (
+            f"The MAP has a smaller mean squared error than the MLE if the truth is from {low} to "
+            f"{high} ({self.method})."
+        )
