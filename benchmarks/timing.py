@@ -18,6 +18,15 @@ def best(work, repeats=7, budget=3.0):
     return min(times), result
 
 
+def once(work, quick):
+    """Return the time and the result of one run, or of the best of several if it is quick."""
+    if quick:
+        return best(work, 5)
+    start = time.perf_counter()
+    result = work()
+    return time.perf_counter() - start, result
+
+
 def race(case, ours, peers, repeats=7):
     """Print our time and each peer's, with the ratio. Every contestant returns its estimates."""
     own, expected = best(ours, repeats)

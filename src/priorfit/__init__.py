@@ -4,18 +4,26 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from priorfit.api import fit, fit_arrays, fit_by, mean
+    from priorfit.api import fit, fit_arrays, fit_by, gp, load, mean
     from priorfit.data.options import File
     from priorfit.errors import PriorfitError
     from priorfit.examples import example_path
     from priorfit.fits.comparing import compare, log_bayes_factor
-    from priorfit.fits.fit import Fit, load, merge
+    from priorfit.fits.fit import Fit, merge
     from priorfit.fits.groups import GroupFits
     from priorfit.fits.nesting import anova
     from priorfit.fits.side_by_side import tabulate
     from priorfit.priors.distributions import Cauchy, Flat, Horseshoe, Laplace, Normal, StudentT
     from priorfit.priors.joint import EmpiricalBayes, MultivariateNormal, NormalInverseGamma, Weak
+    from priorfit.priors.kernels import (
+        Linear,
+        Matern,
+        Periodic,
+        RationalQuadratic,
+        SquaredExponential,
+    )
     from priorfit.priors.positive import Exponential, Gamma, InverseGamma, LogNormal
+    from priorfit.processes.process import GaussianProcess
 
 __version__ = "0.1.0"
 __all__ = [
@@ -26,15 +34,21 @@ __all__ = [
     "Fit",
     "Flat",
     "Gamma",
+    "GaussianProcess",
     "GroupFits",
     "Horseshoe",
     "InverseGamma",
     "Laplace",
+    "Linear",
     "LogNormal",
+    "Matern",
     "MultivariateNormal",
     "Normal",
     "NormalInverseGamma",
+    "Periodic",
     "PriorfitError",
+    "RationalQuadratic",
+    "SquaredExponential",
     "StudentT",
     "Weak",
     "anova",
@@ -43,6 +57,7 @@ __all__ = [
     "fit",
     "fit_arrays",
     "fit_by",
+    "gp",
     "load",
     "log_bayes_factor",
     "mean",
@@ -52,18 +67,20 @@ __all__ = [
 
 # Names load on first use, so that `priorfit --help` does not wait for pandas and SciPy.
 _MODULES = {
-    "api": ("fit", "fit_arrays", "fit_by", "mean"),
+    "api": ("fit", "fit_arrays", "fit_by", "gp", "load", "mean"),
     "data.options": ("File",),
     "errors": ("PriorfitError",),
     "examples": ("example_path",),
-    "priors.distributions": ("Cauchy", "Flat", "Horseshoe", "Laplace", "Normal", "StudentT"),
-    "priors.joint": ("EmpiricalBayes", "MultivariateNormal", "NormalInverseGamma", "Weak"),
-    "priors.positive": ("Exponential", "Gamma", "InverseGamma", "LogNormal"),
     "fits.comparing": ("compare", "log_bayes_factor"),
-    "fits.fit": ("Fit", "load", "merge"),
+    "fits.fit": ("Fit", "merge"),
     "fits.groups": ("GroupFits",),
     "fits.nesting": ("anova",),
     "fits.side_by_side": ("tabulate",),
+    "priors.distributions": ("Cauchy", "Flat", "Horseshoe", "Laplace", "Normal", "StudentT"),
+    "priors.joint": ("EmpiricalBayes", "MultivariateNormal", "NormalInverseGamma", "Weak"),
+    "priors.kernels": ("Linear", "Matern", "Periodic", "RationalQuadratic", "SquaredExponential"),
+    "priors.positive": ("Exponential", "Gamma", "InverseGamma", "LogNormal"),
+    "processes.process": ("GaussianProcess",),
 }
 
 

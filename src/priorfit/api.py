@@ -1,10 +1,11 @@
 """The functions that fit. They only wire the layers together."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from numbers import Number
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,10 +14,13 @@ from priorfit.data.names import tidy
 from priorfit.data.source import Source
 from priorfit.design.design import SIGMAS, VALUES, WEIGHTS, Design
 from priorfit.design.formula import Formula, parse, plain_formula
-from priorfit.errors import DataError, FormulaError, listing
+from priorfit.errors import DataError, FormulaError, PriorError, listing
+from priorfit.fits.archive import reading_archive
 from priorfit.fits.fit import Fit
 from priorfit.fits.groups import Batch, GroupFits, batches_of
+from priorfit.fits.storage import read_saved
 from priorfit.priors.distributions import Prior
+from priorfit.priors.kernels import Kernel, parse_kernel
 from priorfit.priors.matching import (
     Named,
     Priors,
@@ -35,6 +39,9 @@ from priorfit.scan.summarising import tally_source
 from priorfit.scan.tally import Account, Tally
 from priorfit.summary.rows import Rows
 from priorfit.summary.summarise import NotFiniteError, summarise
+
+if TYPE_CHECKING:
+    from priorfit.processes.process import GaussianProcess
 
 
 def fit(
@@ -184,6 +191,64 @@ def fit_by(
             account.merge(tally.account),
         )
     return GroupFits(keys, labels, batches, account, named, known)._checked()
+
+
+def gp(
+    formula: str,
+    data: Any,
+    *,
+    kernel: Kernel | str | None = None,
+    mean: str = "1",
+    priors: Mapping[Any, Prior | float] | None = None,
+    sigma: Any = None,
+    weights: Any = None,
+    method: str = "auto",
+) -> "GaussianProcess":
+    """Fit a Gaussian process, with hyperparameters by maximum marginal likelihood and by MAP.
+
+    Args:
+        formula: the response and the numeric inputs, such as "y ~ x1 + x2".
+        kernel: a kernel or its spelling, such as "se + periodic(period=1)". By default "se".
+        mean: the right side of a linear formula. "1" is a constant, and "0" is none.
+        priors: by hyperparameter, a prior or a fixed number; by coefficient of the mean, a prior.
+        method: "exact", "approximate", or "auto", which is exact for a few thousand rows.
+
+    The rest is as in `fit`.
+
+    >>> rows = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [0.9, 1.0, 0.1, -0.8, -0.9, -0.3, 0.6, 1.0]}
+    >>> print(f"{gp('y ~ x', rows).predict({'x': [4.5]})['mean'][0]:.1f}")
+    -1.0
+    """
+    from priorfit.processes import fitting, process  # noqa: PLC0415 (keeps other fits quick to start)
+
+    kernel = (
+        parse_kernel("se" if kernel is None else kernel)
+        if isinstance(kernel, str | None)
+        else kernel
+    )
+    if not (isinstance(kernel, Kernel) and isinstance(priors, Mapping | None)):
+        raise PriorError("Give a kernel such as Matern(1.5), and priors such as {'amplitude': 2}.")
+    design, known, arrays = _design(_parsed(formula), sigma, weights)
+    source = source_for(design, data, **arrays)
+    design, mean = with_dot(design, source)[0], str(mean).strip().removeprefix("~").strip()
+    design = with_states(
+        replace(design, formula=fitting.mean_formula(design.formula, mean)), source
+    )
+    noise: dict[Any, Any] = {"sigma": 1.0} if design.sigmas else {"sigma": known} if known else {}
+    given = {**(priors or {}), **noise}
+    return process.GaussianProcess(
+        fitting.fit_process(formula, mean, design, source, kernel, given, method)
+    )
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read the `Fit` or `GaussianProcess` that `save` wrote. Nothing in the file is ever run."""
+    with reading_archive(path) as archive:
+        if "process" not in archive.header:
+            return Fit(*read_saved(archive))._checked()
+        from priorfit.processes import process, storing  # noqa: PLC0415
+
+        return process.GaussianProcess(storing.read_process(archive))
 
 
 def _parsed(formula: str) -> Formula:

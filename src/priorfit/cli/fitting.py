@@ -1,7 +1,7 @@
 """The commands that fit rows."""
 # ruff: noqa: PLC0415
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -9,9 +9,13 @@ import priorfit
 from priorfit.cli.options import (
     Errors,
     Files,
+    Json,
+    Level,
     Output,
+    Plot,
     PriorTexts,
     Reading,
+    Report,
     RowWork,
     Scheduler,
     Sigma,
@@ -97,3 +101,56 @@ def fit(
     if out:
         outputs.write_frame(result.table(output.level).reset_index(drop=bool(by)), out)
     outputs.deliver(result, output, checks)
+
+
+def gp(
+    files: Files,
+    formula: Annotated[
+        str, Argument(metavar="FORMULA", help="The response and the inputs: 'y ~ x + z'.")
+    ],
+    *,
+    kernel: Annotated[
+        str,
+        Option(
+            metavar="KERNEL",
+            help="Sums and products of se, matern12, matern32, matern52, periodic, rq and linear, "
+            "such as 'se + periodic(period=1)'.",
+        ),
+    ] = "se",
+    mean: Annotated[
+        str, Option(metavar="TERMS", help="A linear mean, such as 'x + g', or 0.")
+    ] = "1",
+    prior: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=PRIOR", help="Such as 'length_scale=gamma(4, 2)'. A number fixes it."),
+    ] = None,
+    sigma: Sigma = None,
+    weights: Weights = None,
+    method: Annotated[
+        Literal["auto", "exact", "approximate"], Option(help="Exact suits a few thousand rows.")
+    ] = "auto",
+    scheduler: Scheduler = None,
+    json: Json = False,
+    level: Level = 0.95,
+    save: Annotated[
+        str | None, Option(metavar="MODEL", help="Write the fit. An exact one holds its rows.")
+    ] = None,
+    report: Report = None,
+    plot: Plot = None,
+    reading: Reading,
+) -> None:
+    """Fit a Gaussian process: a smooth function of numeric inputs."""
+    from priorfit.cli import inputs, outputs, pictures
+
+    sources, output = inputs.read_files(files, reading), Output(json, level, save=save)
+    outputs.check_targets(
+        output, [file.path for file in sources], work := RowWork(False, report, plot)
+    )
+    options: dict[str, Any] = {
+        "priors": inputs.read_priors(prior, numbers=True),
+        "sigma": inputs.read_sigma(sigma),
+        "weights": weights,
+    }
+    with inputs.rows_of(sources, scheduler) as data:
+        result = priorfit.gp(formula, data, kernel=kernel, mean=mean, method=method, **options)
+    outputs.deliver(result, output, pictures.examine(result, None, work))

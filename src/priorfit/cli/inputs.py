@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, replace
 from typing import Any
 
+from priorfit.api import load
 from priorfit.cli.options import Reading
 from priorfit.cli.progress import progress_bar
 from priorfit.data.cluster import RemoteFiles
@@ -15,21 +16,25 @@ from priorfit.data.source import Source
 from priorfit.data.sources import open_source
 from priorfit.errors import DataError, PriorError
 from priorfit.examples import example_path
+from priorfit.fits.fit import Fit
 from priorfit.priors.distributions import Prior
 from priorfit.priors.matching import EVERY_SLOPE, Name
 from priorfit.priors.spelling import is_prior, parse_prior
 
 
-def read_priors(texts: list[str] | None, unnamed: str = EVERY_SLOPE) -> dict[Name, Prior]:
+def read_priors(
+    texts: list[str] | None, unnamed: str = EVERY_SLOPE, numbers: bool = False
+) -> dict[Name, Any]:
     """Read each NAME=PRIOR, or A,B=PRIOR. Signs inside brackets belong to a name or a prior."""
-    priors: dict[Name, Prior] = {}
+    priors: dict[Name, Any] = {}
     for text in texts or ():
         *before, prior = _split_outside_brackets(text, "=")
         names = tuple(name.strip() for name in _split_outside_brackets("=".join(before), ","))
         key = names if len(names) > 1 else names[0] or unnamed
         if key in priors:
             raise PriorError(f"Two priors were given for {key!r}. Keep one.")
-        priors[key] = parse_prior(prior)
+        fixed = numbers and isinstance(value := read_sigma(prior), float)
+        priors[key] = value if fixed else parse_prior(prior)
     return priors
 
 
@@ -50,6 +55,13 @@ def read_sigma(text: str | None) -> float | str | Prior | None:
         return float(text) if text else None
     except ValueError:
         return parse_prior(text) if text and is_prior(text) else text
+
+
+def linear_fit(path: str) -> Fit:
+    """Load a saved fit for a command that has no meaning for a Gaussian process."""
+    if not isinstance(saved := load(path), Fit):
+        raise DataError(f"{path} is a Gaussian process, which only show and predict take.")
+    return saved
 
 
 def read_files(paths: list[str], reading: Reading) -> list[File]:

@@ -40,7 +40,7 @@ def _common(
 
 
 for command in (
-    *(fitting.mean, fitting.fit),
+    *(fitting.mean, fitting.fit, fitting.gp),
     *(saved.show, saved.update, saved.merge, saved.refit, saved.predict),
     *(studies.diagnose, studies.anova, studies.compare, studies.table),
 ):

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -21,21 +21,29 @@ from priorfit.report.style import picture_format
 from priorfit.results.checks import Checks
 from priorfit.results.presentation import json_ready
 
+if TYPE_CHECKING:
+    from priorfit.processes.process import GaussianProcess
 
-def deliver(result: Fit | GroupFits, output: Output, checks: Checks | None = None) -> None:
+
+def deliver(
+    result: "Fit | GroupFits | GaussianProcess", output: Output, checks: Checks | None = None
+) -> None:
     """Save the result if asked, and print it. Nothing is saved if it cannot be shown."""
+    if not isinstance(result, Fit) and output != Output(
+        output.json, output.level, save=output.save
+    ):
+        raise EstimateError("--ask, --test, --anova, --vif and --effects are for linear fits.")
     extras = _extras(result, output, checks) if isinstance(result, Fit) else {}
     if output.json:
         text = json_text(result.to_dict(output.level) | {k: v for k, (v, _) in extras.items()})
     else:
         text = "\n\n".join([result.to_text(output.level), *(own for _, own in extras.values())])
-    if isinstance(result, Fit):
-        if output.effects:
-            write_frame(result.effects(), output.effects)
-        if output.save:
-            result.save(output.save)
-        elif (obstacle := result._model.obstacle) and (result.n == 1 or result.priors):
-            raise EstimateError(obstacle)  # least squares alone is not what was asked for
+    if output.effects and isinstance(result, Fit):
+        write_frame(result.effects(), output.effects)
+    if output.save and not isinstance(result, GroupFits):
+        result.save(output.save)
+    elif isinstance(result, Fit) and result._model.obstacle and (result.n == 1 or result.priors):
+        raise EstimateError(result._model.obstacle)  # least squares alone was not asked for
     print(text)
 
 

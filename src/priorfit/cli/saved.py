@@ -45,7 +45,7 @@ def update(
 
     sources = inputs.read_files(files, reading)
     outputs.check_targets(output, [model, *(file.path for file in sources)])
-    earlier = priorfit.load(model)
+    earlier = inputs.linear_fit(model)
     with inputs.rows_of(sources, scheduler) as data:
         result = earlier.update(data)
     outputs.deliver(result, output)
@@ -55,10 +55,10 @@ def update(
 
 def merge(models: Models, *, output: Output) -> None:
     """Combine saved fits into the fit of all their rows."""
-    from priorfit.cli import outputs
+    from priorfit.cli import inputs, outputs
 
     outputs.check_targets(output, models)
-    outputs.deliver(priorfit.merge(map(priorfit.load, models)), output)
+    outputs.deliver(priorfit.merge(map(inputs.linear_fit, models)), output)
 
 
 def refit(
@@ -76,7 +76,7 @@ def refit(
 
     sources = inputs.read_files(data or [], reading)
     outputs.check_targets(output, [model, *(file.path for file in sources)])
-    earlier = priorfit.load(model)
+    earlier = inputs.linear_fit(model)
     if errors.given:
         earlier = earlier.with_errors(data=sources or None, **errors.given)
     alone = earlier.mle.coef.index.tolist() == ["mean"]
@@ -118,7 +118,7 @@ def predict(
     sources = inputs.read_files(files, reading)
     outputs.check_not_input(out, [model, *(file.path for file in sources)])
     saved = priorfit.load(model)
-    predictor = (saved.mle if mle else saved.posterior)._predictor(level)
+    predictor = (saved.mle if mle else getattr(saved, "posterior", saved))._predictor(level)
     with inputs.rows_of(sources) as data:
         outputs.write_runs(predictor.of_new(data, is_noisy(interval)), COLUMNS, out)
     if losses := predictor.skipped.losses():

@@ -21,7 +21,7 @@ def compare(models: Models, *, data: Data = None, json: Json = False, reading: R
     """Rank saved fits by their evidence and, given the rows, by how well they predict."""
     from priorfit.cli import inputs, outputs
 
-    fits = {model: priorfit.load(model) for model in models}
+    fits = {model: inputs.linear_fit(model) for model in models}
     files = inputs.read_files(data, reading) if data else None
     outputs.print_comparison(priorfit.compare(fits, files), json)
 
@@ -35,9 +35,9 @@ def anova(
     json: Json = False,
 ) -> None:
     """Test nested saved fits against each other. For the terms of one, use show --anova."""
-    from priorfit.cli import outputs
+    from priorfit.cli import inputs, outputs
 
-    table = priorfit.anova(*map(priorfit.load, models), assume_nested=assume_nested)
+    table = priorfit.anova(*map(inputs.linear_fit, models), assume_nested=assume_nested)
     outputs.print_frame("Each fit against the one above", table, json)
 
 
@@ -55,12 +55,12 @@ def table(
     """Put saved fits side by side."""
     from pathlib import Path
 
-    from priorfit.cli import outputs
+    from priorfit.cli import inputs, outputs
 
     outputs.check_not_input(out, models)
     stems = [Path(model).stem for model in models]
     names = stems if len(set(stems)) == len(models) else models
-    made = priorfit.tabulate(dict(zip(names, map(priorfit.load, models), strict=True)), level)
+    made = priorfit.tabulate(dict(zip(names, map(inputs.linear_fit, models), strict=True)), level)
     if out:
         made.save(out)
     else:
@@ -86,7 +86,7 @@ def diagnose(
 
     sources = inputs.read_files(files, reading)
     outputs.check_not_input(out, [model, *(file.path for file in sources)])
-    saved = priorfit.load(model)
+    saved = inputs.linear_fit(model)
     with inputs.rows_of(sources, twice=bool(out)) as data:
         checks = saved.check(data)
         if out:

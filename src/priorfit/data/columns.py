@@ -146,3 +146,12 @@ class Chunk:
             place=Place(self.place.origin, numbered),
             blank=None,
         )
+
+
+def stacked(first: Chunk, second: Chunk) -> Chunk:
+    """Return the rows of both, all of which are usable, numbered afresh."""
+    numbers = {
+        n: np.concatenate([v, second.numbers[n]], dtype=float) for n, v in first.numbers.items()
+    }
+    labels = {name: concatenated(own, second.labels[name]) for name, own in first.labels.items()}
+    return Chunk(numbers, labels, first.kinds, Place(Origin(), range(len(first) + len(second))))

@@ -47,11 +47,11 @@ class Design:
     @property
     def roots(self) -> tuple[Expression, ...]:
         formula = self.formula
-        return (*formula.variables, *self._grouping_factors, *formula.offsets, formula.response)
+        return (*formula.variables, *self._others, *formula.offsets, formula.response)
 
     @property
-    def _grouping_factors(self) -> list[Expression]:
-        return [factor for each in self.formula.absorbed for factor in each.factors]
+    def _others(self) -> list[Expression]:
+        return [*self.formula.inputs, *(f for each in self.formula.absorbed for f in each.factors)]
 
     def requests(self, kinds: Mapping[str, Kind], fitting: bool = True) -> list[Request]:
         """Return the columns to read. `kinds` holds what earlier rows have shown them to be."""
@@ -64,7 +64,7 @@ class Design:
                 requests.append((variable.label, "labels" if labelled else "numbers"))
             else:
                 requests.append((variable.label, "numbers" if self.entry == "arrays" else "any"))
-        others = [*self.formula.offsets, *self._grouping_factors]
+        others = [*self.formula.offsets, *self._others]
         if fitting:
             requests += [(name, "keys") for name in self.clusters]
             others += [self.formula.response, *map(Column, self.noise_columns)]

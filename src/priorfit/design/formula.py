@@ -36,6 +36,7 @@ class Formula:
     terms: tuple[Term, ...]  # main effects first, as in R
     offsets: tuple[Expression, ...] = ()
     absorbed: tuple[Grouped, ...] = ()  # fixed effects, written after a |
+    inputs: tuple[Expression, ...] = ()  # of a Gaussian process whose mean this is
 
     @cached_property
     def variables(self) -> tuple[Expression, ...]:

@@ -13,9 +13,9 @@ from priorfit.data.source import Source
 from priorfit.design.design import Design
 from priorfit.errors import DataError, EstimateError, PriorError
 from priorfit.estimate.sandwich import Robust
-from priorfit.fits.archive import reading_archive, write_archive
+from priorfit.fits.archive import write_archive
 from priorfit.fits.examining import Examined
-from priorfit.fits.storage import Saved, contents_of, read_saved
+from priorfit.fits.storage import Saved, contents_of
 from priorfit.numerics.folding import fold
 from priorfit.priors.distributions import Flat, Prior
 from priorfit.priors.matching import (
@@ -255,12 +255,6 @@ class Fit(Examined):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the summary and the priors to a file that `load` reads. No row is written."""
         write_archive(path, *contents_of(self._saved))
-
-
-def load(path: str | os.PathLike[str]) -> Fit:
-    """Read a fit that `Fit.save` wrote. Nothing in the file is ever run."""
-    with reading_archive(path) as archive:
-        return Fit(*read_saved(archive))._checked()
 
 
 def merge(fits: Iterable[Fit]) -> Fit:

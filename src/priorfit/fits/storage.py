@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from priorfit.data.columns import Kind
 from priorfit.design.design import Design
-from priorfit.design.formula import parse, plain_formula
+from priorfit.design.formula import Formula, parse, plain_formula
 from priorfit.design.limits import MOST_COLUMNS
 from priorfit.estimate.sandwich import Robust
 from priorfit.fits.archive import Archive, require
@@ -38,7 +38,7 @@ def contents_of(saved: Saved) -> Contents:
     if summary is None:
         raise saved.tally.account.no_rows()
     header = {
-        **design_entries(saved.design, saved.tally.account, saved.priors, saved.sigma),
+        **_design_entries(saved.design, saved.tally.account, saved.priors, saved.sigma),
         "count": int(summary.count[0]),
         "log_weight": float(summary.log_weight[0]),
         "shift": summary.shift[0].tolist(),
@@ -69,7 +69,9 @@ def contents_of(saved: Saved) -> Contents:
     return header, arrays
 
 
-def design_entries(design: Design, account: Account, priors: Named, sigma: Sigma) -> dict[str, Any]:
+def _design_entries(
+    design: Design, account: Account, priors: Named, sigma: Sigma
+) -> dict[str, Any]:
     formula = design.formula
     return {
         "entry": design.entry,
@@ -88,20 +90,22 @@ def design_entries(design: Design, account: Account, priors: Named, sigma: Sigma
     }
 
 
-def read_saved(archive: Archive) -> Saved:
+def read_saved(archive: Archive, formula: Formula | None = None) -> Saved:
     header, summary = archive.header, _summary(archive)
-    design, account, priors, sigma = read_design(header)
+    design, account, priors, sigma = _design(header, formula or _formula(header))
     tally = Tally(summary, account, None, _levels(archive, summary) if header["levels"] else None)
     return Saved(design, tally, priors, sigma, _robust(archive) if header["robust"] else None)
 
 
-def read_design(header: dict[str, Any]) -> tuple[Design, Account, Named, Sigma]:
+def _formula(header: dict[str, Any]) -> Formula:
     dot = None if header["dot"] is None else tuple(map(str, header["dot"]))
     if header["entry"] == "formula":
-        formula = parse(header["formula"], dot)
-    else:
-        require(header["entry"] in ("arrays", "mean"))
-        formula = plain_formula(str(header["response"]), dot or (), bool(header["intercept"]))
+        return parse(header["formula"], dot)
+    require(header["entry"] in ("arrays", "mean"))
+    return plain_formula(str(header["response"]), dot or (), bool(header["intercept"]))
+
+
+def _design(header: dict[str, Any], formula: Formula) -> tuple[Design, Account, Named, Sigma]:
     states = {
         label: {key: list(map(float, values)) for key, values in state.items()}
         for label, state in header["states"].items()

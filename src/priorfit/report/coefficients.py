@@ -36,6 +36,27 @@ def coefficient_sheet(
     return sheet
 
 
+def paired_sheet(
+    title: Sequence[str], table: pd.DataFrame, notes: Sequence[str], level: float
+) -> Sheet:
+    """Lay out MLE and MAP, each with its own interval. The priors go in the notes."""
+    tails, rows = [f"{50 * (1 - level):.4g}%", f"{50 * (1 + level):.4g}%"], []
+    for label, row in table.iterrows():
+        cells = []
+        for keys in (("mle", "mle_lower", "mle_upper"), ("map", "lower", "upper")):
+            spread = (row[keys[2]] - row[keys[1]]) / 4
+            own = [number(row[key], 4, spread) for key in keys]
+            cells += [own[0], "fixed", ""] if row["prior"] == "fixed" else own
+        rows.append([label, *cells])
+    priors = "; ".join(f"{k} {own}" for k, own in table["prior"].items() if own != "fixed")
+    return Sheet(
+        title,
+        ["", "MLE", *tails, "MAP", *tails],
+        rows,
+        [f"Priors: {priors}."] * bool(priors) + [*notes],
+    )
+
+
 def frame_sheet(title: str, table: pd.DataFrame) -> Sheet:
     """Lay out any frame of numbers, with blanks where they do not apply."""
 

@@ -22,6 +22,7 @@ th, td { padding: 0.2rem 0.7rem; border-bottom: 1px solid #ddd }
   grid-template-columns: repeat(auto-fill, minmax(min(26rem, 100%), 1fr)) }
 figure { margin: 0; break-inside: avoid } img { width: 100%; max-width: 36rem }
 figcaption { font-size: 0.9rem } figcaption b { display: block; font-size: 1rem }
+@media (max-width: 40rem) { table { font-size: 0.75rem } th, td { padding: 0.2rem 0.3rem } }
 dt { font-weight: 600 } dd { margin: 0 0 0.6rem }
 """
 

@@ -30,7 +30,7 @@ PICTURE_FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")
 
 def axes(ax: "Axes | None", x: str, y: str) -> Axes:
     """Label the given axes, or new ones."""
-    from matplotlib.ticker import AutoLocator  # noqa: PLC0415
+    from matplotlib.ticker import AutoLocator, ScalarFormatter  # noqa: PLC0415
 
     if ax is None:
         from matplotlib import pyplot  # noqa: PLC0415
@@ -42,6 +42,8 @@ def axes(ax: "Axes | None", x: str, y: str) -> Axes:
     for axis in (ax.xaxis, ax.yaxis):
         if isinstance(locator := axis.get_major_locator(), AutoLocator):
             locator.set_params(nbins=5)
+        if isinstance(formatter := axis.get_major_formatter(), ScalarFormatter):
+            formatter.set_useOffset(False)
     return ax
 
 
@@ -61,6 +63,8 @@ def band(ax: Axes, x: Any, lower: Any, upper: Any, style: dict[str, Any], **opti
 
 def legend(ax: Axes) -> Axes:
     """Put the legend above the axes, where it hides nothing."""
+    if not 1e-4 < np.abs(ax.get_ylim()).max() < 1e6:  # a common factor would lie under the legend
+        ax.yaxis.set_major_formatter("{x:.8g}")
     count = len(ax.get_legend_handles_labels()[1])
     options: dict[str, Any] = {"frameon": False, "fontsize": "small", "columnspacing": 1.2}
     if count:
@@ -78,9 +82,10 @@ def curves(ax: Axes, table: Any, bayes: str = "posterior") -> None:
         band(ax, table["x"], table[f"{key}_lower"], table[f"{key}_upper"], look, alpha=0.2)
         ax.plot(table["x"], table[key], label=label, zorder=3 if key == "mle" else 2, **look)
     if table["x"].dtype.kind == "M":
-        from matplotlib.dates import ConciseDateFormatter  # noqa: PLC0415
+        from matplotlib.dates import AutoDateLocator, ConciseDateFormatter  # noqa: PLC0415
 
-        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
+        ax.xaxis.set_major_locator(ticks := AutoDateLocator(minticks=3, maxticks=7))  # type: ignore[no-untyped-call]
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ticks))  # type: ignore[no-untyped-call]
 
 
 Series = tuple[str, str, dict[str, Any]]  # a column, its label and its look
@@ -114,9 +119,9 @@ def log_scale(ax: Axes) -> None:
 
     ax.set_xscale("log")
     low, high = ax.get_xlim()
-    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,), numticks=6))
     ax.xaxis.set_major_formatter(
-        FuncFormatter(lambda v, _: f"{v:,.0f}" if 1 <= v < 1e6 else f"{v:g}")
+        FuncFormatter(lambda v, _: f"{v:,.0f}" if 1 <= v < 1e8 else f"{v:g}")
     )
     ax.xaxis.set_minor_locator(NullLocator())
 

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from priorfit.results.new_rows import RowMap
-from priorfit.results.prediction import likelihood_predictor
+from priorfit.results.prediction import Predicting, likelihood_predictor
 from priorfit.results.testing import FTest, anova_table, inflation, linear_test, overall_test
-from priorfit.results.view import Predicting
+from priorfit.results.view import View
 
 
-class LikelihoodEstimate(Predicting):
+class LikelihoodEstimate(View, Predicting):
     """Least squares, which ignores the priors. NaN marks what does not exist; see `Fit.notes`."""
 
     @property

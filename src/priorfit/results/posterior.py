@@ -17,10 +17,10 @@ from priorfit.numerics import Floats
 from priorfit.results.draws import Seed, arviz_data, draws_frame, generator
 from priorfit.results.model import Model
 from priorfit.results.new_rows import RowMap
-from priorfit.results.prediction import posterior_predictor, predictive_draws
+from priorfit.results.prediction import Predicting, posterior_predictor, predictive_draws
 from priorfit.results.scoring import require_proper
 from priorfit.results.statements import event, read_statement
-from priorfit.results.view import Predicting, View
+from priorfit.results.view import View
 
 
 class ModeEstimate(View):
@@ -62,7 +62,7 @@ class NoiseEstimate(View):
         return pd.Series(values, name="sigma") if np.ndim(q) else values.popitem()[1]
 
 
-class PosteriorEstimate(Predicting):
+class PosteriorEstimate(View, Predicting):
     """The posterior of the coefficients. NaN marks what does not exist; see `Fit.notes`."""
 
     @property

@@ -77,3 +77,25 @@ def per_row(runs: Iterable[Floats], rows: Any, columns: list[str] | None = None)
     """Join results, keeping the index of the rows if they have one."""
     index = rows.index if isinstance(rows, pd.DataFrame) else None
     return pd.DataFrame(np.concatenate(list(runs), axis=1).T, index, columns, copy=False)
+
+
+class Predicting:
+    def predict(
+        self,
+        new: Any = None,
+        *,
+        interval: Interval = "prediction",
+        level: float = 0.95,
+        weights: Any = None,
+    ) -> pd.DataFrame:
+        """Return `mean`, `sd`, `lower` and `upper` for each row of `new`.
+
+        A "prediction" interval is for a new observation, and a "confidence" interval for the
+        fitted value. Rows with missing inputs, and rows that collinear columns leave undetermined,
+        get NaN. `weights` gives the precision of each new observation.
+        """
+        runs = self._predictor(level).of_new(new, is_noisy(interval), weights)
+        return per_row(runs, new, COLUMNS)
+
+    def _predictor(self, level: float) -> RowMap:
+        raise NotImplementedError

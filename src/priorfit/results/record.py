@@ -1,14 +1,21 @@
 """What someone needs in order to repeat a fit."""
 
+from collections.abc import Mapping
 from importlib.metadata import version
+from typing import Any
 
 from priorfit.design.design import Design
-from priorfit.priors.matching import Named, Sigma, parts
+from priorfit.priors.matching import Sigma, parts
 from priorfit.scan.tally import Account
 
 
 def record(
-    design: Design, account: Account, n: int, priors: Named, sigma: Sigma, errors: object = None
+    design: Design,
+    account: Account,
+    n: int,
+    priors: Mapping[Any, object],
+    sigma: Sigma,
+    errors: object = None,
 ) -> dict[str, str]:
     formula = design.formula
     given = "; ".join(f"{', '.join(parts(name))}: {prior!r}" for name, prior in priors.items())

@@ -92,6 +92,7 @@ def _needs_no_scan(design: Design, chunk: Chunk) -> bool:
     return (
         len(chunk) > 10_000
         and chunk.blank is None
+        and not design.formula.inputs
         and not design.noise_columns
         and all(len(term) == 1 for term in design.formula.terms)
         and not any(isinstance(node, computed) for root in design.roots for node in root.walk())

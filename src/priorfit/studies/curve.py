@@ -1,6 +1,8 @@
 """The fitted values along one column, over the rows."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,9 +15,8 @@ from priorfit.errors import EstimateError, suggestion
 from priorfit.report import style
 from priorfit.report.scatter import scatter
 from priorfit.report.style import MAP, MLE, Axes
-from priorfit.results.mle import LikelihoodEstimate
 from priorfit.results.model import Model
-from priorfit.results.posterior import PosteriorEstimate
+from priorfit.results.prediction import Predicting
 from priorfit.studies.study import Study, by_interest
 
 _MOST_LEVELS = 20
@@ -26,7 +27,7 @@ class Curve(Study):
     """`table` has `x`, and `mle` and `posterior` with `_lower` and `_upper`.
 
     `new_lower` and `new_upper` are for a new row. `points` has each row's residual added to the
-    MLE's curve, which is the row itself if there is no other column.
+    curve, which is the row itself if there is no other column.
     """
 
     model: Model
@@ -37,8 +38,17 @@ class Curve(Study):
 
     @classmethod
     def along(
-        cls, model: Model, found: pd.DataFrame, inputs: pd.DataFrame, x: str | None, level: float
+        cls,
+        model: Model,
+        views: Mapping[str, Predicting],
+        anchor: str,
+        found: pd.DataFrame,
+        inputs: pd.DataFrame,
+        x: str | None,
+        level: float,
+        span: tuple[Any, Any] | None = None,
     ) -> "Curve":
+        """`views` are the MLE and then a Bayesian estimate. The residuals are from `anchor`."""
         x = _column(model, inputs, x)
         fair = inputs[found["random"]]
         typical = {
@@ -51,21 +61,24 @@ class Curve(Study):
             values = sorted(common) if own.dtype == float else natural_order(common)
             found, own = found[own.isin(common)], own[own.isin(common)]
         else:
-            values = np.linspace(own.min(), own.max(), 150).tolist()
+            ends = (own.min(), own.max()) if span is None else map(_as_number, span)
+            values = np.linspace(*ends, 600).tolist()  # type: ignore[call-overload]
 
         def rows(at: Any) -> pd.DataFrame:
             return as_given(model, pd.DataFrame(typical | ({x: at} if x else {}), range(len(at))))
 
-        mle, posterior, grid = LikelihoodEstimate(model), PosteriorEstimate(model), rows(values)
+        grid = rows(values)
         weights = np.full(len(grid), 1 / found["noise"].median())
         table = pd.DataFrame({"x": values})
-        for key, line in (
-            ("mle", mle.predict(grid, interval="confidence", level=level)),
-            ("posterior", posterior.predict(grid, interval="confidence", level=level)),
-            ("new", posterior.predict(grid, level=level, weights=weights)),
-        ):
+        lines = {
+            k: view.predict(grid, interval="confidence", level=level) for k, view in views.items()
+        }
+        lines["new"] = [*views.values()][-1].predict(grid, level=level, weights=weights)
+        for key, line in lines.items():
             table[[key, f"{key}_lower", f"{key}_upper"]] = line[["mean", "lower", "upper"]]
-        fitted = mle.predict(rows(own.to_numpy()), interval="confidence")["mean"].to_numpy()
+        fitted = (
+            views[anchor].predict(rows(own.to_numpy()), interval="confidence")["mean"].to_numpy()
+        )
         points = pd.DataFrame(
             {"x": own, "y": fitted + found["residual"], "random": found["random"]}
         )
@@ -80,13 +93,14 @@ class Curve(Study):
     def plot(self, ax: "Axes | None" = None) -> Axes:
         table, points, response = self._table, self.points, self.model.design.formula.response
         ax = style.axes(ax, self.column or "row", response.label + ", adjusted" * self.others)
+        bayes = "map" if "map" in table else "posterior"
         if len(table) <= _MOST_LEVELS:
             place = points["x"].map(dict(zip(table["x"], range(len(table)), strict=True)))
             jitter = np.random.default_rng(0).uniform(-0.3, 0.05, len(place))
             scatter(ax, place + jitter, points["y"], points["random"])
             for key, label, look, gap in (
                 ("mle", "MLE", MLE, 0.15),
-                ("posterior", "posterior", MAP, 0.27),
+                (bayes, bayes, MAP, 0.27),
             ):
                 at = np.arange(len(table)) + gap
                 ax.vlines(at, table[f"{key}_lower"], table[f"{key}_upper"], color=look["color"])
@@ -95,15 +109,21 @@ class Curve(Study):
             ax.set_xticks(range(len(table)), labels, rotation=90 * (len("".join(labels)) > 45))
             return style.legend(ax)
         scatter(ax, points["x"], points["y"], points["random"])
-        style.curves(ax, table)
+        style.curves(ax, table, bayes)
         return style.legend(ax)
 
     def sentences(self) -> str:
         held = (
             " The other columns are held at their median or commonest level, and each row is "
-            "moved there by the MLE."
+            "moved there along the fit."
         )
         return "The fitted value with its interval, over the rows." + held * self.others
+
+
+def _as_number(value: Any) -> float:
+    if isinstance(value, Real):
+        return float(value)
+    return float((pd.Timestamp(value) - pd.Timestamp(0)) / pd.Timedelta(days=1))
 
 
 def as_given(model: Model, inputs: pd.DataFrame) -> pd.DataFrame:

@@ -103,6 +103,8 @@ class Densities(Study):
             )
         if np.isnan(of.mle):
             return f"{first} The rows alone do not determine it, so it rests on the prior {prior}."
+        if of.share < 0.005 and estimate == mle:
+            return f"{first} The rows alone say the same: the prior {prior} has almost no weight."
         se = of.model.inference.se[0, of.j]
         far = f", or {abs(of.estimate - of.mle) / se:.1f} standard errors" if se > 0 else ""
         return (

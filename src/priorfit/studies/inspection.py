@@ -13,8 +13,10 @@ from priorfit.report import style
 from priorfit.report.scatter import scatter
 from priorfit.report.style import GUIDE, MAP, MLE, PRIOR, Axes
 from priorfit.results.checks import Checks, checks_of
+from priorfit.results.mle import LikelihoodEstimate
 from priorfit.results.model import Model
 from priorfit.results.posterior import PosteriorEstimate, prior_predictive
+from priorfit.results.prediction import Predicting
 from priorfit.studies.curve import Curve, as_given
 from priorfit.studies.sampling_rows import EXTREME, Kept
 
@@ -44,7 +46,11 @@ class Inspection:
 
     def curve(self, x: str | None = None, level: float = 0.95) -> Curve:
         """Return the fitted values along one column, with the others at their median or mode."""
-        return Curve.along(self._model, *self._frames, x, level)
+        views: dict[str, Predicting] = {
+            "mle": LikelihoodEstimate(self._model),
+            "posterior": PosteriorEstimate(self._model),
+        }
+        return Curve.along(self._model, views, "mle", *self._frames, x, level)
 
     def quantiles(self) -> pd.DataFrame:
         """Return the `standardised` residuals in order, beside the `normal` quantiles."""

@@ -106,7 +106,7 @@ def _convergence(of: Coefficient, source: Source) -> Iterator[Picture]:
 
 
 def _points(of: Coefficient, most: int) -> int:
-    return min(points_for(of.model, most), 3 if of.model.beliefs.sampled else most)
+    return min(points_for(of.model, most), 6 if of.model.beliefs.sampled else most)
 
 
 def _require_exact(of: Coefficient, method: str) -> None:

@@ -1,5 +1,6 @@
 """The rows that pictures need, from one pass: a random sample, and the most extreme."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from priorfit.data.columns import Chunk, Kind
 from priorfit.data.source import Source
+from priorfit.design.design import Design
 from priorfit.estimate.assumptions import ResidualSums
 from priorfit.results.checks import residual_sums
 from priorfit.results.influence import COLUMNS, influence
@@ -50,15 +53,21 @@ def _kept(run: Run) -> Kept:
     found: dict[str, NDArray[Any]] = dict(zip(COLUMNS, influence(run), strict=True))
     random = np.random.default_rng(chunk.place.rows[run.rows.start])
     found |= {"noise": run.noise, "random": random.random(len(run.noise)) < SAMPLE / model.n}
-    at, inputs = _chosen(found), {}
-    for name, _ in model.design.requests(model.account.kinds, fitting=False):
-        if name in chunk.numbers:
-            inputs[name] = chunk.numbers[name][run.rows][at].astype(float)
-        else:
-            labels = chunk.labels[name]
-            codes = labels.codes[run.rows][at].tolist()
-            inputs[name] = np.array([labels.levels[code] for code in codes], dtype=object)
+    at = _chosen(found)
+    inputs = columns_of(model.design, chunk.take(at + run.rows.start), model.account.kinds)
     return Kept({key: own[at] for key, own in found.items()}, inputs, residual_sums(run))
+
+
+def columns_of(design: Design, chunk: Chunk, kinds: Mapping[str, Kind]) -> dict[str, NDArray[Any]]:
+    """Return the columns that a prediction needs, as floats or as text."""
+    columns: dict[str, NDArray[Any]] = {}
+    for name, _ in design.requests(kinds, fitting=False):
+        if name in chunk.numbers:
+            columns[name] = chunk.numbers[name].astype(float)
+        else:
+            levels, codes = chunk.labels[name].levels, chunk.labels[name].codes.tolist()
+            columns[name] = np.array([levels[code] for code in codes], dtype=object)
+    return columns
 
 
 def _chosen(found: dict[str, NDArray[Any]]) -> NDArray[np.intp]:

@@ -16,8 +16,13 @@ _BLOCK = 256  # rows held in cache at a time
 _PITCH = _BLOCK + 8  # a power of two would map every column to the same cache sets
 
 
-def compiled_products(rows: Rows, shift: Floats, guess: Floats | None) -> Floats:
-    """Return what `quick_products` does, for one group."""
+def compiled_products(
+    rows: Rows, shift: Floats, guess: Floats | None, shared: bool = False
+) -> Floats:
+    """Return what `quick_products` does, for one group.
+
+    With `shared`, the coded columns have the same cells, and a row's codes must be rising.
+    """
     _, n, d = rows.shape
     # The kernel reads columns by address, so one compiled version serves every memory layout.
     blocks = [np.require(block[0], np.float64, "A") for block in rows.dense]
@@ -30,8 +35,9 @@ def compiled_products(rows: Rows, shift: Floats, guess: Floats | None) -> Floats
     places = np.empty((len(rows.coded), n), np.uint32)
     values, size = np.ones((len(rows.coded), n if scaled else 0)), d
     for i, column in enumerate(rows.coded):
-        np.add(column.codes[0], size, out=places[i], casting="unsafe")
-        size += len(column.cells)
+        start = d if shared else size
+        np.add(column.codes[0], start, out=places[i], casting="unsafe")
+        size = start + len(column.cells)
         if column.values is not None:
             values[i] = column.values[0]
     lower = np.zeros((size, size))

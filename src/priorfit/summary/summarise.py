@@ -55,6 +55,19 @@ def summarise(rows: Rows, precisely: bool = False) -> Summary:
     return Summary(count, log_weight, shift, cells, cell_counts, gram)
 
 
+def shared_products(rows: Rows) -> Floats:
+    """Return the plain cross-products of one group whose coded columns all have the same cells.
+
+    Those add up, as the pieces of a spline basis do.
+    """
+    shift = np.zeros((1, rows.shape[2]))
+    if not rows.coded:
+        return _finite(quick_products(rows, shift, None))[0]
+    from priorfit.summary.kernel import compiled_products  # noqa: PLC0415 (loads Numba)
+
+    return _finite(compiled_products(rows, shift, None, shared=True))[0]
+
+
 def _rough_fit(rows: Rows) -> tuple[Floats, Floats | None]:
     """Return rough means, and rough slopes if x explains nearly all of y, from a sample.
 

@@ -1,0 +1,1 @@
+"""Gaussian processes: y = linear mean + a function drawn from a kernel + noise."""

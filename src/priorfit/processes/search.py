@@ -1,0 +1,171 @@
+"""Finding the hyperparameters: many starts on a few rows, and then Newton steps on all."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from priorfit.numerics import Floats, Ints
+from priorfit.numerics.newton import Minimum, differenced, minimise
+from priorfit.numerics.threads import serial_blas
+from priorfit.priors.distributions import Univariate
+from priorfit.processes.covariance import Covariance
+from priorfit.processes.evidence import Conditioned, Observations
+
+_FEW_ROWS = 300
+_DIFFERENCED_ROWS = 500
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """Minus the log likelihood, or with `bayes` the log posterior, of the free log values."""
+
+    data: Observations
+    cov: Covariance
+    bayes: bool
+
+    @cached_property
+    def priors(self) -> dict[int, Univariate]:
+        each = enumerate(own.setting for own in self.cov.parameters)
+        return {i: setting for i, setting in each if isinstance(setting, Univariate)}
+
+    @cached_property
+    def free(self) -> Ints:
+        return np.array(list(self.priors), np.intp)
+
+    @cached_property
+    def bounds(self) -> tuple[Floats, Floats]:
+        ends = np.array([self.cov.parameters[i].limits for i in self.priors]).reshape(-1, 2)
+        for own, (i, prior) in zip(ends, self.priors.items(), strict=True):
+            if self.bayes and not self.cov.parameters[i].default:
+                wide = prior.quantile(np.array([0.01, 0.99])) if prior.proper else own
+                own[:] = np.clip(
+                    [min(own[0], wide[0]) or own[0], max(own[1], wide[1])], *prior.bounds
+                )
+        return np.log(ends[:, 0]), np.log(ends[:, 1])
+
+    def values(self, x: Floats) -> Floats:
+        values = np.array(
+            [s if isinstance(s := p.setting, float) else 0.0 for p in self.cov.parameters]
+        )
+        values[self.free] = np.exp(x)
+        return values
+
+    def __call__(self, x: Floats) -> "Trial":
+        return Trial(self, x)
+
+    def minimum(self, start: Floats, tolerance: float | None = None) -> Minimum["Trial"]:
+        rows = len(self.data.y)
+        usual = 1e-8 if rows <= _FEW_ROWS else 1e-3
+        with serial_blas if rows <= _DIFFERENCED_ROWS else nullcontext():
+            return minimise(self, start, self.bounds, tolerance or usual, memory=2)
+
+    def curvature(self, x: Floats) -> Floats:
+        """The observed curvature where that is quick, and otherwise the average information."""
+        average = self(x).slopes()[1]
+        if len(self.data.y) > _DIFFERENCED_ROWS or not len(x):
+            return average
+        steps = 0.01 / np.sqrt(np.abs(np.diag(average)) + 1)
+        with serial_blas:
+            return differenced(lambda at: np.array([self(own).slopes()[0] for own in at]), x, steps)
+
+
+class Trial:
+    def __init__(self, objective: Objective, x: Floats) -> None:
+        self.free, self.penalty = objective.free, np.zeros((len(x), 3))
+        self.conditioned = Conditioned(
+            objective.data, objective.cov, objective.values(x), not objective.bayes
+        )
+        for i, prior in enumerate(objective.priors.values() if objective.bayes else ()):
+            near = x[i] + np.array([-1e-4, 0, 1e-4])  # modes are taken on the log scale
+            self.penalty[i] = -prior.log_density(np.exp(near)) - near
+        self.value = self.conditioned.value + float(self.penalty[:, 1].sum())
+
+    def slopes(self) -> tuple[Floats, Floats]:
+        gradient, curvature = self.conditioned.slopes()
+        self.conditioned.forget()
+        slope, bend = self.penalty @ [-5e3, 0, 5e3], self.penalty @ [1e8, -2e8, 1e8]
+        return gradient[self.free] + slope, curvature[np.ix_(self.free, self.free)] + np.diag(bend)
+
+
+def search(objective: Objective, known: Floats | None = None) -> Minimum[Trial]:
+    """Return the best minimum found for an exact process. `known` is one more place to start."""
+    if not len(objective.free):
+        return objective.minimum(np.empty(0))
+    few = replace(
+        objective, data=objective.data.take(informative_rows(objective.data.nodes, _FEW_ROWS))
+    )
+    with serial_blas:
+        starts = np.clip(_starts(objective), *objective.bounds)
+        order = np.argsort([few(start).value for start in starts])
+    # The best-looking starts often share one basin, so the middling and a short scale always run.
+    chosen = dict.fromkeys([*order[: 1 + len(objective.cov.terms)].tolist(), 0, 1])
+    found = sorted((few.minimum(starts[i], 0.01) for i in chosen), key=lambda m: m.point.value)
+    distinct = [
+        m.x
+        for i, m in enumerate(found)
+        if all(abs(m.point.value - other.point.value) > 0.1 for other in found[:i])
+    ][:3] + ([] if known is None else [np.clip(known, *objective.bounds)])
+    return objective.minimum(
+        min(distinct, key=lambda x: objective(x).value) if distinct[1:] else distinct[0]
+    )
+
+
+def informative_rows(X: Floats, count: int) -> Ints:
+    """Choose rows at random, which show long scales, and in a few clumps, which show short ones."""
+    if len(X) <= count:
+        return np.arange(len(X))
+    # Ordering by value makes the choice independent of the order of the rows.
+    order = np.lexsort(X.T)[np.random.default_rng(0).permutation(len(X))]
+    scaled = X / np.maximum(X.std(axis=0), 1e-300)
+    clumps = [np.argsort(((scaled - scaled[i]) ** 2).sum(axis=1))[: count // 12] for i in order[:4]]
+    return np.array(
+        list(dict.fromkeys([*np.concatenate(clumps).tolist(), *order[:count].tolist()]))[:count]
+    )
+
+
+def _starts(objective: Objective) -> Floats:
+    """Return log values: the typical sizes, then ever shorter length scales, then mixtures."""
+    free, random = [objective.cov.parameters[i] for i in objective.free], np.random.default_rng(0)
+    kinds, rows = np.array([own.kind for own in free]), len(objective.data.y)
+    shortest = np.log(max(rows / 2, 20)) / len(objective.cov.inputs)
+    count = 8 * max(len(objective.cov.parts), 1) ** 2 if len(objective.cov.parts) < 4 else 100
+    steps = np.zeros((count, len(free)))
+    depth = np.append([0, -0.6], random.permutation(np.linspace(-1, 0.3, count - 2))) * shortest
+    for part in objective.cov.parts:
+        own = np.isin(objective.free, part.slots.get("length_scale", [])) & (
+            kinds == "length_scale"
+        )
+        steps[:, own] = depth[:, None]
+        steps[2:, np.isin(objective.free, part.slots.get("amplitude", []))] = random.uniform(
+            -3 * (len(objective.cov.terms) > 1), 0.5, (count - 2, 1)
+        )
+        depth = np.append([0, 0], random.permutation(depth[2:])) + 0.5
+    steps[2:, kinds == "sigma"] = random.uniform(-2.5, 1, (count - 2, 1))
+    starts = np.log([own.unit for own in free]) + steps
+    for i, (each, prior) in enumerate(zip(free, objective.priors.values(), strict=True)):
+        if each.kind == "period":
+            peaks = _periods(objective.data.nodes[:, each.column], objective.data.y)
+            starts[:, i] = np.log(np.resize(np.append(peaks[0], peaks), count))
+        if not each.default and prior.proper:
+            starts[1::3, i] = np.log(prior.quantile(np.array([0.5])))
+    return starts
+
+
+def _periods(x: Floats, y: Floats) -> Floats:
+    """Return the strongest periods in what a smooth trend leaves, with twice the strongest."""
+    span, distinct = np.ptp(x) or 1.0, np.unique(x)
+    scaled = 2 * (x - x.min()) / span - 1
+    trend = np.polynomial.chebyshev.chebvander(scaled, min(3, len(distinct) // 8))
+    rest = y - trend @ np.linalg.lstsq(trend, y)[0]
+    # Spreading the rows over a fine grid lets one FFT serve uneven inputs.
+    cells = 1 << 16
+    power = np.abs(
+        np.fft.rfft(np.bincount(((scaled + 1) * (cells / 2)).round().astype(int), rest), 8 * cells)
+    )
+    gap = np.median(np.diff(distinct)) if len(distinct) > 1 else span
+    at = np.arange(10, int(np.clip(4 * span / gap, 16, 2 * cells)))
+    peaks = at[(power[at] >= power[at - 1]) & (power[at] >= power[at + 1])]
+    best = 8 * span / peaks[np.argsort(-power[peaks])[:3]] if len(peaks) else np.array([span / 2])
+    return np.append(best, 2 * best[0])
