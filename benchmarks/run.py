@@ -5,7 +5,17 @@ import os
 import platform
 import sys
 
-SECTIONS = ("arrays", "formulas", "files", "groups", "inference", "processes", "cluster", "bayes")
+SECTIONS = (
+    "arrays",
+    "formulas",
+    "files",
+    "groups",
+    "inference",
+    "processes",
+    "pooling",
+    "cluster",
+    "bayes",
+)
 
 if __name__ == "__main__":
     print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")

@@ -18,7 +18,7 @@ from priorfit.errors import DataError, FormulaError, PriorError, listing
 from priorfit.fits.archive import reading_archive
 from priorfit.fits.fit import Fit
 from priorfit.fits.groups import Batch, GroupFits, batches_of
-from priorfit.fits.storage import read_saved
+from priorfit.fits.storage import Saved, read_saved
 from priorfit.priors.distributions import Prior
 from priorfit.priors.kernels import Kernel, parse_kernel
 from priorfit.priors.matching import (
@@ -54,11 +54,12 @@ def fit(
     errors: str | None = None,
     cluster: Any = None,
     lags: int | None = None,
+    reml: bool = True,
 ) -> Fit:
     """Fit a linear model with normal errors, by maximum likelihood and under priors.
 
     Args:
-        formula: such as "log(wage) ~ educ + region".
+        formula: such as "log(wage) ~ educ + region", "y ~ x | firm" or "y ~ x + (1 | school)".
         data: a pandas, Polars, Arrow or Dask frame, a dict of columns, a path, a glob, a `File`,
             or a list or iterator of those.
         priors: {coefficient, term or tuple: prior}, or one prior for every slope.
@@ -66,6 +67,7 @@ def fit(
         weights: a column or array of precision weights.
         errors: "HC0" to "HC3" or "HAC" (Newey-West, with `lags`), for robust errors of the MLE.
         cluster: one or two columns or arrays, for clustered errors of the MLE.
+        reml: with terms such as (1 | school), whether the MLE is the restricted one.
 
     >>> from priorfit import Normal
     >>> rows = {"x": [1, 2, 3, 4, 5, 6], "y": [1, 3, 2, 5, 4, 7]}
@@ -75,6 +77,7 @@ def fit(
     """
     named = by_name(priors)
     design, known, arrays = _design(_parsed(formula), sigma, weights)
+    design = replace(design, reml=bool(reml) or not design.formula.pooled)
     return _fitted(design, source_for(design, data, **arrays), named, known, errors, cluster, lags)
 
 
@@ -173,7 +176,7 @@ def fit_by(
     if not keys or not all(isinstance(key, str) for key in keys):
         raise DataError("by must name one or more columns, as in by='box' or by=['site', 'year'].")
     design, known, arrays = _design(_parsed(formula), sigma, weights)
-    if design.formula.absorbed:
+    if design.formula.absorbed or design.formula.pooled:
         raise FormulaError("fit_by takes no | in its formula. Write the factor as a term.")
     source = source_for(design, data, **arrays)
     design, account = with_dot(design, source, keys)
@@ -245,7 +248,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     """Read the `Fit` or `GaussianProcess` that `save` wrote. Nothing in the file is ever run."""
     with reading_archive(path) as archive:
         if "process" not in archive.header:
-            return Fit(*read_saved(archive))._checked()
+            return _fit_of(read_saved(archive))
         from priorfit.processes import process, storing  # noqa: PLC0415
 
         return process.GaussianProcess(storing.read_process(archive))
@@ -281,16 +284,24 @@ def _fitted(
     clusters, arrays = cluster_columns(cluster)
     design, source = replace(design, clusters=clusters), with_arrays(source, arrays)
     asked = Errors.of(errors, bool(clusters), lags)
-    asked.check_source(source)
+    asked.check(design, source)
     design, account = with_dot(design, source) if design.entry == "formula" else (design, Account())
-    if clusters or design.formula.absorbed:  # each piece costs time for every level in it
+    if clusters or design.groupings:  # each piece costs time for every level in it
         source = source.in_long_runs()
     if asked.robust:
         source = source.for_two_passes(design.requests({}))
     design = with_absorbable(with_states(design, source), (n for key in priors for n in parts(key)))
     tally = tally_source(design, source)
     tally = replace(tally, account=account.merge(tally.account))
-    return Fit(design, tally, priors, sigma)._checked()._with_robust(source, asked)
+    return _fit_of(Saved(design, tally, priors, sigma, None))._with_robust(source, asked)
+
+
+def _fit_of(saved: Saved) -> Fit:
+    if not saved.design.formula.pooled:
+        return Fit(*saved)._checked()
+    from priorfit.pooling.fit import PooledFit  # noqa: PLC0415
+
+    return PooledFit(*saved)._checked()
 
 
 def _column_names(names: Sequence[str] | None, count: int) -> list[str]:

@@ -66,6 +66,7 @@ def fit(
         list[str] | None,
         Option(metavar="COLUMN", help="Fit each group apart. Repeat for more keys."),
     ] = None,
+    reml: Annotated[bool, Option("--reml/--ml", help="The MLE for terms such as (1 | g).")] = True,
     out: Annotated[
         str | None, Option(metavar="FILE", help="Also write the table as .csv or .parquet.")
     ] = None,
@@ -96,7 +97,7 @@ def fit(
         if by:
             result, checks = priorfit.fit_by(formula, data, by=by, **options), None
         else:
-            result = priorfit.fit(formula, data, **options, **errors.given)
+            result = priorfit.fit(formula, data, **options, **errors.given, reml=reml)
             checks = pictures.examine(result, data, work)
     if out:
         outputs.write_frame(result.table(output.level).reset_index(drop=bool(by)), out)

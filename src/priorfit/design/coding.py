@@ -150,12 +150,16 @@ class Coding:
         """Rewrite combinations (p, k) of the slopes' columns as those of a summary's columns."""
         result = np.zeros((summary.gram.shape[1], matrix.shape[1]))
         result[1 : 1 + len(self.dense)] = matrix[self.dense]
-        used = summary.cells_used()
+        if used := summary.cells_used():
+            result[list(used.values())] = self.of_cells(list(used)) @ matrix
+        return result
+
+    def of_cells(self, cells: Sequence[Cell]) -> Floats:
+        """Return (cells, p): how each cell's column enters each coefficient's."""
+        result = np.zeros((len(cells), len(self.names)))
         for term, coded in self.coded.items():
-            cells = [cell for cell in used if cell[0] == term]
-            result[[used[c] for c in cells]] = (
-                self._matrix(term, cells) @ matrix[coded.coefficients]
-            )
+            own = [i for i, cell in enumerate(cells) if cell[0] == term]
+            result[own, coded.coefficients] = self._matrix(term, [cells[i] for i in own])
         return result
 
     def projector(

@@ -27,12 +27,13 @@ class Design:
     states: Mapping[str, State] = field(default_factory=dict)  # by the label of each transform
     clusters: tuple[str, ...] = ()  # columns that a row needs for clustered errors
     absorbable: tuple[int, ...] = ()  # terms that become fixed effects if they have many levels
+    reml: bool = True  # whether the MLE of group effects' sds is the restricted one
 
     @property
     def groupings(self) -> list[Grouped]:
         """Whatever is summed by level, or may come to be."""
         automatic = [Grouped((as_factor(self.formula.terms[t][0]),)) for t in self.absorbable]
-        return [*self.formula.absorbed, *automatic]
+        return [*self.formula.absorbed, *self.formula.pooled, *automatic]
 
     @property
     def noise_columns(self) -> list[str]:
@@ -51,7 +52,11 @@ class Design:
 
     @property
     def _others(self) -> list[Expression]:
-        return [*self.formula.inputs, *(f for each in self.formula.absorbed for f in each.factors)]
+        formula = self.formula
+        return [
+            *formula.inputs,
+            *(f for g in (*formula.absorbed, *formula.pooled) for f in g.factors),
+        ]
 
     def requests(self, kinds: Mapping[str, Kind], fitting: bool = True) -> list[Request]:
         """Return the columns to read. `kinds` holds what earlier rows have shown them to be."""

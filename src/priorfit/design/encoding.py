@@ -1,20 +1,21 @@
 """From typed columns to the numeric and coded columns that the pass reads."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterable, Mapping
 from math import prod
 
 import numpy as np
 
-from priorfit.data.columns import Chunk, Labels, Numbers, combined, joined_labels
+from priorfit.data.columns import Chunk, Kind, Labels, Numbers, combined, joined_labels
 from priorfit.design.design import Design
 from priorfit.design.expressions import Column, Expression, Factor, finite_values
 from priorfit.design.formula import Grouped, term_label
-from priorfit.design.limits import check_columns
+from priorfit.design.limits import check_columns, check_slopes
 from priorfit.design.structure import Shape, column_names
+from priorfit.design.structure import shapes as shapes_of
 from priorfit.numerics import Flags, Floats, Ints
 from priorfit.summary.level_pass import Grouping
 from priorfit.summary.levels import ONE
-from priorfit.summary.rows import Coded
+from priorfit.summary.rows import Cell, Coded
 
 
 class Encoder:
@@ -58,10 +59,34 @@ class Encoder:
             self.factors[factor] = labels, np.bincount(labels.codes, minlength=len(labels.levels))
         return self.factors[factor]
 
-    def grouping(self, grouped: Grouped) -> Grouping:
-        columns = [factor.labels(self.chunk, self.design.states) for factor in grouped.factors]
-        joined = joined_labels(columns)
-        return Grouping(grouped.label, joined.codes, joined.levels, {ONE: None})
+    def groupings(self, terms: Iterable[Grouped], kinds: Mapping[str, Kind]) -> list[Grouping]:
+        """Return one for each factor, with the values that any of these terms lets vary by it."""
+        found: dict[str, Grouping] = {}
+        for each in terms:
+            if each.label not in found:
+                joined = joined_labels(
+                    [f.labels(self.chunk, self.design.states) for f in each.factors]
+                )
+                found[each.label] = Grouping(each.label, joined.codes, joined.levels, {})
+            found[each.label].values.update(self._varying(each, kinds))
+        return list(found.values())
+
+    def _varying(self, grouped: Grouped, kinds: Mapping[str, Kind]) -> dict[Cell, Floats | None]:
+        """Name each value as a cell, whose levels follow the formula that it belongs to."""
+        within, values = (
+            grouped.within,
+            dict[Cell, Floats | None]({ONE: None} if grouped.intercept else {}),
+        )
+        if grouped.slopes:
+            dense, coded = self.predictors(shapes_of(within, kinds, True))
+            for j, column in enumerate(column for block in dense for column in block[0].T):
+                values[-1, j, (within.text,)] = column.astype(np.float64, copy=False)
+            for own in coded:
+                scale = 1.0 if own.values is None else own.values[0]
+                for code, (term, j, levels) in enumerate(own.cells):
+                    values[term, j, (within.text, *levels)] = (own.codes[0] == code) * scale
+                    check_slopes(len(values), grouped.label)
+        return values
 
     def offset(self) -> Floats | float:
         return sum((self._value(node)[:, 0] for node in self.design.formula.offsets), 0.0)

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import islice
+from typing import NoReturn
 
 from priorfit.data.names import folded, tidy
 from priorfit.design.calls import read_call
@@ -21,10 +23,22 @@ class Grouped:
     """Effects for each level of a factor, or of each combination of several."""
 
     factors: tuple[Factor, ...]
+    intercept: bool = True
+    slopes: tuple[Term, ...] = ()
+    correlated: bool = True
 
     @property
     def label(self) -> str:
         return term_label(self.factors)
+
+    @property
+    def within(self) -> "Formula":
+        """The formula of what varies between the levels."""
+        text = " + ".join([str(int(self.intercept)), *map(term_label, self.slopes)])
+        return Formula(text, None, Column(""), self.intercept, self.slopes)
+
+    def spelt_out(self) -> str:
+        return f"({self.within.text} {'|' if self.correlated else '||'} {self.label})"
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,15 +50,18 @@ class Formula:
     terms: tuple[Term, ...]  # main effects first, as in R
     offsets: tuple[Expression, ...] = ()
     absorbed: tuple[Grouped, ...] = ()  # fixed effects, written after a |
+    pooled: tuple[Grouped, ...] = ()  # group effects with a learnt prior, such as (1 | g)
     inputs: tuple[Expression, ...] = ()  # of a Gaussian process whose mean this is
 
     @cached_property
     def variables(self) -> tuple[Expression, ...]:
-        return tuple(dict.fromkeys(variable for term in self.terms for variable in term))
+        terms = (*self.terms, *(term for each in self.pooled for term in each.slopes))
+        return tuple(dict.fromkeys(variable for term in terms for variable in term))
 
     def spelt_out(self) -> str:
         """Return one spelling for all the ways of writing this formula."""
         parts = [*map(term_label, self.terms), *(offset.label for offset in self.offsets)]
+        parts += [each.spelt_out() for each in self.pooled]
         text = f"{self.response.label} ~ {' + '.join([str(int(self.intercept)), *parts])}"
         effects = " + ".join(sorted(each.label for each in self.absorbed))
         return f"{text} | {effects}" if effects else text
@@ -72,7 +89,7 @@ def columns_for_dot(
     formula: Formula, names: Iterable[str], reserved: Iterable[str]
 ) -> tuple[str, ...]:
     """Return the named columns that have no other part to play."""
-    factors = [factor for each in formula.absorbed for factor in each.factors]
+    factors = [factor for each in (*formula.absorbed, *formula.pooled) for factor in each.factors]
     nodes = (formula.response, *formula.offsets, *factors)
     used = [name for node in nodes for name, _ in node.requests()]
     # pandas stores its row numbers in Parquet and Arrow as the column __index_level_0__.
@@ -88,6 +105,7 @@ class _Parser:
     def __init__(self, text: str, dot: tuple[str, ...] | None) -> None:
         self.text, self.dot, self.tokens, self.at = text, dot, tokenize(text), 0
         self.has_dot, self.offsets, self.work = False, dict[Expression, None](), 0
+        self.pooled: dict[Grouped, None] = {}
 
     def formula(self) -> Formula:
         first = self.tokens[0]
@@ -108,6 +126,8 @@ class _Parser:
         absorbed = self.groupings(bar) if (bar := self.accept("|")) else ()
         if self.tokens[self.at].kind != "end":
             self.unexpected()
+        if bar and self.pooled:
+            bar.refuse("Fixed effects after | do not combine with (1 | g). Write them as terms.")
         if absorbed:
             terms[_INTERCEPT] = ()  # the effects span it
         if frozenset({response}) in terms:
@@ -116,8 +136,35 @@ class _Parser:
             first.refuse("The formula has no terms. For just a mean, write 'y ~ 1'.")
         ordered = tuple(sorted(filter(None, terms.values()), key=len))
         dot = (self.dot or ()) if self.has_dot else None
-        offsets = tuple(self.offsets)
-        return Formula(self.text, dot, response, _INTERCEPT in terms, ordered, offsets, absorbed)
+        rest = tuple(self.offsets), absorbed, tuple(self.pooled)
+        return Formula(self.text, dot, response, _INTERCEPT in terms, ordered, *rest)
+
+    def at_group_term(self) -> bool:
+        """Say whether a bracket opens here that holds a | of its own."""
+        depth = 0
+        for token in islice(self.tokens, self.at, None):
+            depth += (token.text == "(") - (token.text == ")")
+            if depth <= 0 or (depth == 1 and token.text == "|"):
+                return depth == 1
+        return False
+
+    def group_term(self) -> None:
+        self.at += 1
+        had_dot, self.has_dot = self.has_dot, False
+        varying = self.sum({_INTERCEPT: ()})
+        if not (bar := self.accept("|")):
+            self.unexpected()
+        if self.has_dot or not varying:
+            bar.refuse("Before | name what varies between the groups, as in (1 | g) or (x | g).")
+        correlated, slopes = (
+            not self.accept("|"),
+            tuple(sorted(filter(None, varying.values()), key=len)),
+        )
+        for each in self.groupings(bar):
+            self.pooled[Grouped(each.factors, _INTERCEPT in varying, slopes, correlated)] = None
+        if not self.accept(")"):
+            self.unexpected()
+        self.has_dot = had_dot
 
     def groupings(self, bar: Token) -> tuple[Grouped, ...]:
         """Read the factors after a |. A column there is a factor whatever it holds."""
@@ -144,6 +191,8 @@ class _Parser:
                 if not (adding and outermost):
                     token.refuse("Add an offset as a term of its own: + offset(z) or + offset(-z).")
                 self.offsets[self.call()] = None
+            elif adding and outermost and token.text == "(" and self.at_group_term():
+                self.group_term()
             else:
                 more, adding = (
                     ({_INTERCEPT: ()}, not adding) if self.accept("0") else (self.product(), adding)
@@ -244,12 +293,12 @@ class _Parser:
                 return read_call(self.tokens[start : self.at])
         self.tokens[start].refuse("This bracket is never closed. Add the closing one.")
 
-    def unexpected(self) -> None:
+    def unexpected(self) -> NoReturn:
         token = self.tokens[self.at]
         if token.kind == "end":
             token.refuse("The formula ends too early. Add the missing term or bracket.")
         if token.text == "|":
-            token.refuse("Group effects such as (1 | g) are not supported. Use g as a factor.")
+            token.refuse("Add group effects as a term of their own, as in y ~ x + (1 | g).")
         token.refuse(
             f"Did not expect {token.text!r}. Join terms with + or *, put arithmetic inside I(), "
             "and put a name with spaces or signs in `backticks`."

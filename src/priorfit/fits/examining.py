@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,7 @@ import pandas as pd
 
 from priorfit.data.source import Source
 from priorfit.design.design import CLUSTERS
+from priorfit.report.page import Page
 from priorfit.report.style import Axes
 from priorfit.results import influence
 from priorfit.results.checks import Checks, check_rows
@@ -40,11 +41,14 @@ class Examined(ABC):
     def _rows(
         self, data: Any, y: Any = None, weights: Any = None, sigma: Any = None
     ) -> tuple[Model, Source]:
-        """Return the fitted rows, passed again. Clusters that came as arrays are not needed."""
+        """Return the fitted rows, passed again."""
+        return self._for_rows(), source_for(self._model.design, data, y, weights, sigma)
+
+    def _for_rows(self) -> Model:
+        """Clusters that came as arrays need not be passed again."""
         model = self._model
-        if CLUSTERS[0] in model.design.clusters:
-            model = model.varied(design=replace(model.design, clusters=()))
-        return model, source_for(model.design, data, y, weights, sigma)
+        arrays = set(CLUSTERS).intersection(model.design.clusters)
+        return model.varied(design=replace(model.design, clusters=())) if arrays else model
 
     def diagnostics(
         self, data: Any, y: Any = None, *, weights: Any = None, sigma: Any = None
@@ -136,5 +140,8 @@ class Examined(ABC):
         sigma: Any = None,
     ) -> None:
         """Write one HTML page that works offline. With the rows, it also checks the fit on them."""
-        model, source = (self._model, None) if data is None else self._rows(data, y, weights, sigma)
-        report_page(model, source).save(path)
+        source = None if data is None else source_for(self._model.design, data, y, weights, sigma)
+        self._page(source, {}).save(path)
+
+    def _page(self, source: Source | None, more: Mapping[str, str]) -> Page:
+        return report_page(self._for_rows(), source, more)

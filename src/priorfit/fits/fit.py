@@ -30,6 +30,7 @@ from priorfit.priors.matching import (
     parts,
     prior_key,
 )
+from priorfit.report.sheet import Sheet
 from priorfit.results import presentation
 from priorfit.results.draws import Seed, draws_frame, generator
 from priorfit.results.effects import effects_table
@@ -70,20 +71,20 @@ class Fit(Examined):
         return Saved(self._design, self._tally, self._priors, self._sigma, self._robust)
 
     def _checked(self) -> "Fit":
-        absorbed = {each.label for each in self._model.groupings}
+        absorbed = {each.label for each in self._model.groupings if self._model.effects}
         for name in (part for key in self._priors for part in parts(key)):
             if name.partition("[")[0] in absorbed:
                 raise PriorError(
                     f"{name} is absorbed as fixed effects, whose priors are flat. To learn a prior "
                     f"for its levels, write (1 | {name.partition('[')[0]}) in the formula."
                 )
-        check_names(self._priors, self._model.coding.prior_names())
+        check_names(self._priors, self._model.prior_names())
         self._model.check_data()
         self._model.check_priors()
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Fit, tuple(self._saved)
+        return type(self), tuple(self._saved)
 
     @property
     def n(self) -> int:
@@ -143,17 +144,22 @@ class Fit(Examined):
 
     def to_text(self, level: float = 0.95) -> str:
         """Return what `print` shows, with intervals at this level."""
-        return presentation.sheet(self._model, level).text()
+        return self._sheet(level).text()
+
+    def _sheet(self, level: float) -> Sheet:
+        return presentation.sheet(self._model, level)
 
     def to_dict(self, level: float = 0.95) -> dict[str, Any]:
         """Return every result as plain data that `json.dumps` accepts."""
-        return presentation.as_dict(self._model, level)
+        return presentation.as_dict(
+            self._model, level, (self.mle, self.map, self.posterior), self.notes
+        )
 
     def __repr__(self) -> str:
         return self.to_text()
 
     def _repr_html_(self) -> str:
-        return presentation.sheet(self._model, 0.95).html()
+        return self._sheet(0.95).html()
 
     def refit(self, priors: Priors | EllipsisType = ..., sigma: Any = ...) -> "Fit":
         """Return the fit under other priors, without reading any row.
@@ -218,6 +224,7 @@ class Fit(Examined):
         if data is None:
             raise DataError("Robust errors need the fitted rows. Pass them as data (--data FILE).")
         source = with_arrays(source_for(self._design, data, y, weights, sigma), arrays)
+        asked.check(self._design, source)
         return plain._with_robust(source, asked)
 
     def _with_robust(self, source: Source, errors: Errors) -> "Fit":
@@ -283,6 +290,7 @@ _SAME_STATE = (
 )
 _REMEDIES = {
     "formula": "Fit every part with one formula.",
+    "reml": "Fit every part with the same reml.",
     "weights": "Fit every part with the same weights.",
     "sigma": "Give them one sigma, with refit if it is a number.",
     "priors": "Give them the same priors with refit.",
@@ -300,6 +308,7 @@ def _settings(fit: Fit) -> dict[str, object]:
     return {
         "formula": design.formula.spelt_out(),
         "weights": design.weights,
+        "reml": design.reml,
         "sigma": design.sigmas or fit._sigma,
         "priors": priors,
         **{f"the transform state of {label}": state for label, state in design.states.items()},

@@ -1,9 +1,11 @@
 """F tests between fits of the same rows, each of which contains the one before."""
 
+from dataclasses import replace
 from itertools import pairwise, permutations
 
 import numpy as np
 import pandas as pd
+from scipy.special import chdtrc
 
 from priorfit.design.expressions import Column, Expression, Factor, Transformed
 from priorfit.design.formula import Term
@@ -17,6 +19,7 @@ from priorfit.results.scoring import require_same_rows
 def anova(*fits: Fit, assume_nested: bool = False) -> pd.DataFrame:
     """Test each fit against the next smaller one, by the noise that the largest leaves, as R does.
 
+    Fits with terms such as (1 | g) get likelihood ratio tests instead.
     Nesting is checked from the formulas. Where they cannot show it, as for I(a + b) within a + b,
     pass `assume_nested=True`.
 
@@ -27,11 +30,16 @@ def anova(*fits: Fit, assume_nested: bool = False) -> pd.DataFrame:
     """
     if len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits):
         raise EstimateError("anova takes two or more fits. For one, use fit.mle.anova().")
+    if any(fit._design.formula.pooled for fit in fits):
+        return _likelihood_ratios(
+            sorted(fits, key=lambda fit: fit.mle._parameters()), assume_nested
+        )
     models = sorted((fit._model for fit in fits), key=lambda model: -model.fit.df[0])
     inference, rows = models[-1].inference, [(np.nan,) * 4]
     for small, large in pairwise(models):
         require_same_rows(small, large)
-        _require_nested(small, large, assume_nested)
+        worse = small.fit.rss[0] >= large.fit.rss[0] * (1 - 1e-9)
+        _require_nested(small, large, assume_nested, small.fit.df[0] > large.fit.df[0] and worse)
         df, gain = small.fit.df[0] - large.fit.df[0], max(small.fit.rss[0] - large.fit.rss[0], 0.0)
         wald = _robust_wald(small, large, models[-1]) if inference.robust else None
         f = (gain / (inference.scale[0] ** 2 or np.nan) if wald is None else wald) / df
@@ -43,21 +51,41 @@ def anova(*fits: Fit, assume_nested: bool = False) -> pd.DataFrame:
     return table
 
 
-def _require_nested(small: Model, large: Model, assumed: bool) -> None:
+def _likelihood_ratios(fits: list[Fit], assumed: bool) -> pd.DataFrame:
+    """Fits with group effects are compared by ML, whichever way they were fitted."""
+    fits = [replace(fit, _design=replace(fit._design, reml=False)) for fit in fits]
+    sizes, heights = np.array([(fit.mle._parameters(), fit.mle.loglik) for fit in fits]).T
+    for i, (small, large) in enumerate(pairwise(fit._model for fit in fits)):
+        require_same_rows(small, large)
+        _require_nested(
+            small, large, assumed, sizes[i] < sizes[i + 1] and heights[i] < heights[i + 1] + 1e-6
+        )
+    df, gain = np.diff(sizes, prepend=np.nan), np.maximum(2 * np.diff(heights, prepend=np.nan), 0)
+    columns = {
+        "loglik": heights,
+        "aic": 2 * (sizes - heights),
+        "df": df,
+        "chi2": gain,
+        "p": chdtrc(df, gain),
+    }
+    return pd.DataFrame(columns, pd.Index([fit.formula for fit in fits], name="formula"))
+
+
+def _require_nested(small: Model, large: Model, assumed: bool, fewer: bool) -> None:
     a, b = small.design.formula, large.design.formula
     weights = [model.summary.gram.high[0, 0, 0] for model in (small, large)]
     if not np.isclose(weights[0], weights[1], rtol=1e-9, atol=0):
         raise EstimateError("The fits have different weights. Give them the same.")
     shown = (
         set(a.offsets) == set(b.offsets)
+        and _varying(small) <= _varying(large)
         and (not a.intercept or large.fit.spans_constant[0])
         and all(any(_spans(other, term) for other in _terms(large)) for term in _terms(small))
     )
-    fewer = small.fit.df[0] > large.fit.df[0] and small.fit.rss[0] >= large.fit.rss[0] * (1 - 1e-9)
     if not (fewer and (shown or assumed)):
         remedy = " If it is, pass assume_nested=True (--assume-nested)." * bool(fewer)
         raise EstimateError(
-            f"{a.text!r} is not {'plainly ' * bool(fewer)}a smaller case of {b.text!r}, as an F "
+            f"{a.text!r} is not {'plainly ' * bool(fewer)}a smaller case of {b.text!r}, as the "
             f"test needs.{remedy} Models that are not nested can be compared by mle.aic."
         )
 
@@ -65,6 +93,13 @@ def _require_nested(small: Model, large: Model, assumed: bool) -> None:
 def _terms(model: Model) -> list[Term]:
     shapes = [shape.variables for shape in model.coding.shapes]
     return [*shapes, *(each.factors for each in model.design.formula.absorbed)]
+
+
+def _varying(model: Model) -> set[tuple[str, Term]]:
+    pooled = model.design.formula.pooled
+    return {
+        (each.label, term) for each in pooled for term in (*each.slopes, *[()] * each.intercept)
+    }
 
 
 def _spans(large: Term, small: Term) -> bool:

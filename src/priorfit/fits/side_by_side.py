@@ -148,6 +148,8 @@ def _description(name: str, fit: Fit) -> str:
     parts = [f"{name}: {fit.formula}"]
     if fit._robust:
         parts.append(f"Standard errors: {fit.mle.errors}")
+    if (components := getattr(fit.mle, "components", None)) is not None:
+        parts.append(", ".join(f"{key} {number(value, 4)}" for key, value in components.items()))
     if fit.priors:
         parts.append("Priors: " + ", ".join(f"{key} {prior}" for key, prior in fit.priors.items()))
     return ". ".join([*parts, fit._tally.account.losses()]).strip()

@@ -83,6 +83,7 @@ def _design_entries(
         "sigmas": design.sigmas,
         "clusters": design.clusters,
         "absorbable": design.absorbable,
+        "reml": design.reml,
         "states": design.states,
         "priors": [(name, repr(prior)) for name, prior in priors.items()],
         "sigma": repr(sigma) if isinstance(sigma, Prior) else sigma,
@@ -110,7 +111,11 @@ def _design(header: dict[str, Any], formula: Formula) -> tuple[Design, Account, 
         label: {key: list(map(float, values)) for key, values in state.items()}
         for label, state in header["states"].items()
     }
-    rest = tuple(map(str, header["clusters"])), tuple(map(int, header["absorbable"]))
+    rest = (
+        tuple(map(str, header["clusters"])),
+        tuple(map(int, header["absorbable"])),
+        bool(header["reml"]),
+    )
     design = Design(formula, header["weights"], header["sigmas"], header["entry"], states, *rest)
     require(all(isinstance(name, str) for name in design.noise_columns))
     for node in design.transforms:  # a state must fit its transform

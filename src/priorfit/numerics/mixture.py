@@ -1,4 +1,7 @@
-"""Quantiles of mixtures of normal distributions."""
+"""Mixtures of normal distributions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -37,3 +40,30 @@ def mixture_density(weights: Floats, means: Floats, sds: Floats, values: Floats)
     """Return the density of one mixture."""
     standard = (values[:, None] - means) / sds
     return np.einsum("vk,k->v", np.exp(-0.5 * standard**2), weights / sds) / np.sqrt(2 * np.pi)
+
+
+@dataclass(frozen=True, eq=False)
+class Mixtures:
+    """r mixtures with the same weights (K,), and means and sds (r, K). Results are (1, r)."""
+
+    weights: Floats
+    means: Floats
+    sds: Floats
+
+    def mean(self) -> Floats:
+        return (self.means @ self.weights)[None]
+
+    def sd(self) -> Floats:
+        return np.sqrt((self.sds**2 + (self.means - self.mean().T) ** 2) @ self.weights)[None]
+
+    def quantiles(self, levels: Sequence[float]) -> list[Floats]:
+        return [
+            mixture_quantile(self.weights[None], self.means[None], self.sds[None], q)
+            for q in levels
+        ]
+
+    def below(self, value: float) -> Floats:
+        return (ndtr((value - self.means) / self.sds) @ self.weights)[None]
+
+    def density(self, values: Floats) -> Floats:
+        return mixture_density(self.weights, self.means[0], self.sds[0], values)

@@ -33,7 +33,7 @@ def by_name(priors: Priors) -> dict[Name, Prior]:
                 f"Cannot use {name!r}: {prior!r} as a prior. Give one name and one distribution "
                 "for each, such as priors={'educ': Normal(0.06, 0.005)}."
             )
-        if isinstance(prior, Positive):
+        if isinstance(prior, Positive) and not parts(name)[0].startswith("sd("):
             raise PriorError(
                 f"{type(prior).__name__} is a prior for sigma: pass it as sigma=. For a positive "
                 "coefficient, bound its prior, as in Normal(0, 1, lower=0)."

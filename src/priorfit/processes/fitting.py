@@ -69,7 +69,11 @@ def mean_formula(formula: Formula, mean: str) -> Formula:
         raise FormulaError("mean is the right side of a formula, such as '1', '0' or 'x + g'.")
     inputs = [term[0] for term in formula.terms if len(term) == 1]
     plain = all(not isinstance(v, Factor) and len(column_names(v)) == 1 for v in inputs)
-    if not (inputs and plain and len(inputs) == len(formula.terms)) or formula.absorbed:
+    if (
+        not (inputs and plain and len(inputs) == len(formula.terms))
+        or formula.absorbed
+        or formula.pooled
+    ):
         raise FormulaError(
             "The formula of a Gaussian process lists its numeric inputs, as in y ~ x + log(z). "
             "They interact by themselves. Factors and other terms belong in mean= (--mean)."
@@ -79,7 +83,7 @@ def mean_formula(formula: Formula, mean: str) -> Formula:
     if len(inputs) > MOST_INPUTS:
         raise FormulaError(f"A Gaussian process takes up to {MOST_INPUTS} inputs. Use fewer.")
     own = parse(f"`(response)` ~ {'1' if mean == '0' else mean}")
-    if own.absorbed or own.dot is not None or (formula.response,) in own.terms:
+    if own.absorbed or own.pooled or own.dot is not None or (formula.response,) in own.terms:
         raise FormulaError("The mean takes no '.', no | and not the response. Name its terms.")
     offsets = formula.offsets + own.offsets
     return replace(own, response=formula.response, offsets=offsets, inputs=tuple(inputs))

@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from priorfit.data.source import Held
+from priorfit.data.source import Held, Source
 from priorfit.errors import DataError
 from priorfit.fits.archive import write_archive
 from priorfit.numerics import Floats
@@ -200,9 +200,12 @@ class GaussianProcess(Predicting):
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write one HTML page that works offline."""
-        self._page({}).save(path)
+        self._page(None, {}).save(path)
 
-    def _page(self, more: Mapping[str, str]) -> Page:
+    def _page(self, source: Source | None, more: Mapping[str, str]) -> Page:
+        if source and self._fitted.rows is None:
+            rows = Survey.of(self._fitted.spec.design, source, 5_000).sample
+            return GaussianProcess(replace(self._fitted, rows=rows))._page(None, more)
         spec = self._fitted.spec
         facts = record(
             spec.design, spec.tally.account, self.n, {**spec.settings, **spec.priors}, None

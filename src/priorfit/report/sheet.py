@@ -19,6 +19,7 @@ class Sheet:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     notes: Sequence[str]
+    second: "Sheet | None" = None  # a table that stands between this one and the notes
 
     def widths(self) -> list[int]:
         return [max(map(_width, column)) for column in zip(self.header, *self.rows, strict=True)]
@@ -29,7 +30,8 @@ class Sheet:
     def text(self) -> str:
         title = [line for text in self.title for line in wrapped(text)]
         notes = [line for text in self.notes for line in wrapped(text)]
-        return "\n\n".join("\n".join(part) for part in (title, self._body(), notes) if part)
+        parts = title, self._body(), self.second._body() if self.second else [], notes
+        return "\n\n".join("\n".join(part) for part in parts if part)
 
     def _body(self) -> list[str]:
         if self.room_for_labels() < 0:  # very long numbers: the columns go in two tables
@@ -50,7 +52,7 @@ class Sheet:
         body = [line for row in self.rows for line in _lines(row, widths)]
         return [*_lines(self.header, widths), rule, *body]
 
-    def html(self) -> str:
+    def _html_table(self) -> str:
         def row(cells: Sequence[str], tag: str) -> str:
             sides = ["left"] + ["right;white-space:nowrap"] * (len(cells) - 1)
             tagged = (
@@ -59,13 +61,17 @@ class Sheet:
             )
             return f"<tr>{''.join(tagged)}</tr>"
 
+        body = "".join(row(cells, "td") for cells in self.rows)
+        table = f"<table><thead>{row(self.header, 'th')}</thead><tbody>{body}</tbody></table>"
+        return f'<div class="scroll">{table}</div>'
+
+    def html(self) -> str:
         first, *rest = map(html.escape, self.title)
         # The classes stop a notebook from reading $ in a label as mathematics.
         return (
             '<div class="tex2jax_ignore mathjax_ignore">'
             f"<p>{'<br>'.join([f'<b>{first}</b>', *rest])}</p>"
-            f'<div class="scroll"><table><thead>{row(self.header, "th")}</thead>'
-            f"<tbody>{''.join(row(cells, 'td') for cells in self.rows)}</tbody></table></div>"
+            f"{'<br>'.join(own._html_table() for own in (self, self.second) if own)}"
             f"<p>{'<br>'.join(map(html.escape, self.notes))}</p></div>"
         )
 

@@ -106,11 +106,15 @@ def interval_rows(ax: Axes, table: Any, series: list[Series], wide: Series | Non
     if np.isfinite(ends).any() and (reach := np.nanmax(ends) - np.nanmin(ends)) > 0:
         low, high = ax.get_xlim()
         ax.set_xlim(max(low, np.nanmin(ends) - reach), min(high, np.nanmax(ends) + reach))
-    ax.set_yticks(range(len(table)), [text(label, 24) for label in table.index], fontsize="small")
-    ax.set_ylim(len(table) - 0.5, -0.5)
+    label_rows(ax, table.index, 0.3)
+
+
+def label_rows(ax: Axes, labels: Any, inches: float) -> None:
+    ax.set_yticks(range(len(labels)), [text(label, 24) for label in labels], fontsize="small")
+    ax.set_ylim(len(labels) - 0.5, -0.5)
     figure: Any = ax.figure
     if tuple(figure.get_size_inches()) == SIZE:  # our own figure grows with the rows
-        figure.set_figheight(max(SIZE[1], 1 + 0.3 * len(table)))
+        figure.set_figheight(max(SIZE[1], 1 + inches * len(labels)))
 
 
 def log_scale(ax: Axes) -> None:

@@ -22,6 +22,7 @@ from priorfit.estimate.comparison import (
     solution_columns,
 )
 from priorfit.estimate.components import rescued
+from priorfit.estimate.conflict import conflict
 from priorfit.estimate.fixed_effects import FixedEffects
 from priorfit.estimate.inference import Inference
 from priorfit.estimate.least_squares import LeastSquares, column_sizes
@@ -83,7 +84,7 @@ class Model:
         every: dict[Factor, Sequence[str]] = {**self.coding.levels}
         for each in self.groupings:
             every[each.factors[0]] = own = self.levels.levels[each.label] if self.levels else ()
-            if len(own) == self.n > 1:
+            if self.effects and len(own) == self.n > 1:
                 raise DataError(
                     f"{each.label} has a different level in each of {self.n:,} rows, so it is an "
                     "identifier, and its effects would leave nothing to fit. Leave it out."
@@ -121,7 +122,16 @@ class Model:
 
     @cached_property
     def effects(self) -> FixedEffects | None:
-        return FixedEffects(self.summary, self.levels) if self.levels else None
+        fixed = not self.design.formula.pooled
+        return FixedEffects(self.summary, self.levels) if self.levels and fixed else None
+
+    @property
+    def slow(self) -> bool:
+        """Whether the posterior takes many draws, so that each other prior costs a new run."""
+        return bool(self.beliefs.sampled)
+
+    def prior_names(self) -> list[str]:
+        return self.coding.prior_names()
 
     def effects_on(self, combinations: Floats) -> Floats:
         """Return (m, k + 1): the fixed effects on combinations (p, k) of columns, and on y."""
@@ -235,6 +245,9 @@ class Model:
     @cached_property
     def _sampled(self) -> Sampled:
         return Sampled(self._likelihood, self.beliefs)
+
+    def conflict(self) -> Floats:
+        return conflict(self.fit, self.beliefs, self.solution.undetermined)
 
     def columns(self, level: float) -> dict[str, Floats]:
         """Return the numbers of the table, each of shape (g, p)."""

@@ -6,7 +6,6 @@ import numpy as np
 
 from priorfit.design.design import Design
 from priorfit.errors import listing, plural
-from priorfit.estimate.conflict import conflict
 from priorfit.estimate.peaks import has_mode
 from priorfit.estimate.regimes import Regime
 from priorfit.estimate.sampled import Sampled
@@ -32,7 +31,7 @@ def model_notes(model: Model) -> Iterator[str]:
         if len(levels) == 1:
             yield f"{factor.label} has only the level {levels[0]!r}, so it explains nothing."
     yield from _effects(model)
-    yield from _collinearity(model)
+    yield from collinearity(model)
     yield from _robustness(model)
     yield from _noise(model)
     yield from _priors(model)
@@ -68,7 +67,7 @@ def _robustness(model: Model) -> Iterator[str]:
         yield f"There is no robust error for {listing(names)}, because {cause}."
 
 
-def _collinearity(model: Model) -> Iterator[str]:
+def collinearity(model: Model) -> Iterator[str]:
     fit, names = model.fit, np.array(model.coding.names, dtype=object)
     aliased = np.flatnonzero(fit.aliased[0])
     if not len(aliased):
@@ -155,7 +154,7 @@ def _priors(model: Model) -> Iterator[str]:
 
 def disagreement(model: Model) -> Iterator[str]:
     solution, names = model.solution, model.coding.names
-    tails = conflict(model.fit, model.beliefs, solution.undetermined)[0]
+    tails = model.conflict()[0]
     if clashes := [
         f"{names[j]} (p {'< 0.001' if tails[j] < 0.001 else f'= {tails[j]:.3f}'})"
         for j in np.flatnonzero(tails < CONFLICT_LEVEL)

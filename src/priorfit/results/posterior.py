@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from priorfit.errors import EstimateError, listing
-from priorfit.estimate.conflict import conflict
 from priorfit.estimate.inference import check_level, tail_levels
 from priorfit.estimate.prior_draws import sample_prior
 from priorfit.estimate.sampled import Sampled
@@ -88,9 +87,7 @@ class PosteriorEstimate(View, Predicting):
     @property
     def conflict(self) -> "pd.Series[float]":
         """The probability, under the prior, of an MLE at least this far from the prior's mean."""
-        model = self._model
-        tails = conflict(model.fit, model.beliefs, model.solution.undetermined)
-        return model.series(tails[0], "conflict")
+        return self._model.series(self._model.conflict()[0], "conflict")
 
     @property
     def sigma(self) -> NoiseEstimate:

@@ -62,8 +62,13 @@ def sheet(model: Model, level: float) -> Sheet:
     )
 
 
-def as_dict(model: Model, level: float) -> dict[str, Any]:
-    mle, posterior, frame = LikelihoodEstimate(model), PosteriorEstimate(model), table(model, level)
+def as_dict(
+    model: Model,
+    level: float,
+    views: tuple[LikelihoodEstimate, ModeEstimate, PosteriorEstimate],
+    remarks: list[str],
+) -> dict[str, Any]:
+    mle, mode, posterior = views
     prior = model.beliefs.noise_prior
     statistics = (
         "errors",
@@ -84,7 +89,7 @@ def as_dict(model: Model, level: float) -> dict[str, Any]:
         "formula": model.design.formula.text,
         "n": model.n,
         "level": level,
-        "priors": frame["prior"],
+        "priors": dict(zip(model.coding.names, model.prior_labels, strict=True)),
         "sigma": model.design.sigmas or model.known_sigma or (prior and prior.text()),
         "weights": model.design.weights,
         "mle": {name: getattr(mle, name) for name in ("coef", "se", "t", "p", *statistics)}
@@ -93,10 +98,9 @@ def as_dict(model: Model, level: float) -> dict[str, Any]:
         "posterior": None,
         "dropped": dict(model.account.dropped),
         "missing": dict(model.account.missing),
-        "notes": notes(model),
+        "notes": remarks,
     }
     if not model.obstacle:
-        mode = ModeEstimate(model)
         result["map"] = {"coef": mode.coef, "peaks": [peak for _, peak in mode.peaks.items()]}
         result["posterior"] = {
             **{name: getattr(posterior, name) for name in ("mean", "sd", "share", "conflict")},

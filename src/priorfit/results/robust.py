@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from priorfit.data.source import Source
+from priorfit.design.design import Design
 from priorfit.errors import EstimateError, suggestion
 from priorfit.estimate.sandwich import Lagged, Robust, usual_lags
 from priorfit.numerics import Floats
@@ -48,7 +49,12 @@ class Errors:
     def robust(self) -> bool:
         return self.kind != "classical"
 
-    def check_source(self, source: Source) -> None:
+    def check(self, design: Design, source: Source) -> None:
+        if self.robust and design.formula.pooled:
+            raise EstimateError(
+                "Robust errors do not combine with (1 | g), which models the dependence itself. "
+                "Leave out one of the two."
+            )
         if self.robust and not source.repeatable:
             raise EstimateError(
                 "Robust errors need the rows twice, and this source can be read only once. "

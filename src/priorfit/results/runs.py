@@ -108,9 +108,8 @@ class Projection:
 
     def _places(self, encoder: Encoder) -> dict[str, Ints]:
         sums, places = self.model.levels, {}
-        for grouped in self.model.groupings if sums else ():
+        for own in encoder.groupings(self.model.groupings, {}) if self.model.effects else ():
             assert sums
-            own = encoder.grouping(grouped)
             known = sums.positions(own.label, own.levels)
             if known.min() < 0:
                 labels, level = Labels(own.codes, own.levels), own.levels[known.argmin()]

@@ -75,8 +75,8 @@ def log_evidence(model: Model) -> float:
 
 
 def require_proper(model: Model, what: str) -> None:
-    if model.effects:
-        raise EstimateError(f"There is no {what} with fixed effects, whose priors are flat.")
+    if model.levels:
+        raise EstimateError(f"There is no {what} with effects by | or (1 | g). Compare by mle.aic.")
     if not model.beliefs.proper:
         beliefs, names = model.beliefs, model.coding.names
         covered = {

@@ -44,10 +44,16 @@ class FTest:
 
     def outcome(self) -> str:
         p = "< 0.001" if self.p < 0.001 else f"= {self.p:.3f}"
-        return f"F({self.df}, {self.df_residual:.0f}) = {number(self.f, 4)}, p {p}"
+        return f"F({self.df}, {round(self.df_residual, 1):.10g}) = {number(self.f, 4)}, p {p}"
 
 
 def linear_test(model: Model, text: str) -> FTest:
+    rows, values = restrictions(model, text)
+    return FTest.of(text, model, hypotheses.restricted(model.fit, model.inference, rows, values))
+
+
+def restrictions(model: Model, text: str) -> tuple[Floats, Floats]:
+    """Return independent equations rows @ b = values."""
     fit, names = model.fit, np.array(model.coding.names, dtype=object)
     terms = {term: own & ~fit.aliased[0] for term, own in model.term_columns.items()}
     rows, values = equations(text, model.coding.names, terms)
@@ -56,9 +62,7 @@ def linear_test(model: Model, text: str) -> FTest:
     kept = _independent(rows)
     if len(_independent(np.column_stack([rows, values]))) > len(kept) or not kept:
         raise EstimateError(f"{text[:80]!r} contradicts itself or says nothing. Correct it.")
-    return FTest.of(
-        text, model, hypotheses.restricted(fit, model.inference, rows[kept], values[kept])
-    )
+    return rows[kept], values[kept]
 
 
 def _independent(rows: Floats) -> list[int]:

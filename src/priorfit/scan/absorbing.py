@@ -21,7 +21,7 @@ from priorfit.summary.levels import moved_to_levels
 def with_absorbable(design: Design, having_priors: Iterable[str]) -> Design:
     """Allow main effects that are in no interaction and have no contrasts and no prior."""
     formula, named = design.formula, list(having_priors)
-    if design.entry != "formula" or {"*", "Intercept"}.intersection(named):
+    if design.entry != "formula" or formula.pooled or {"*", "Intercept"}.intersection(named):
         return design
     uses = Counter(variable for term in formula.terms for variable in term)
     written = {each.label for each in formula.absorbed}

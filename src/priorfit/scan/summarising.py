@@ -50,9 +50,10 @@ def encoded(
     """Return the design columns of usable rows, and the account with any declared level orders."""
     encoder = Encoder(design, chunk)
     # The summary always holds a constant, so its columns are arranged as if for an intercept.
-    own = shapes(design.formula, {**chunk.kinds, **earlier.kinds}, True)
+    formula, kinds = design.formula, {**chunk.kinds, **earlier.kinds}
+    own = shapes(formula, kinds, True)
     large = seen.absorbed(encoder, (t for t, s in enumerate(own) if s.factors)) if seen else {}
-    groupings = list(map(encoder.grouping, (*design.formula.absorbed, *large.values())))
+    groupings = encoder.groupings((*formula.absorbed, *formula.pooled, *large.values()), kinds)
     dense, coded = encoder.predictors(own, large)
     weights = precisions(design, chunk)
     weights = None if weights is None else weights[None]
@@ -74,7 +75,7 @@ def _tally_chunk(design: Design, earlier: Account, seen: LevelsSeen, chunk: Chun
         if not groupings:
             return Tally(summarise(rows), account)
         check_levels({g.label: len(g.levels) * len(g.values) for g in groupings})
-        summary, levels = summarise_levels(rows, groupings, absorbed=True)
+        summary, levels = summarise_levels(rows, groupings, absorbed=not design.formula.pooled)
         return Tally(summary, account, None, levels)
 
     if not earlier.kinds:
@@ -92,7 +93,7 @@ def _needs_no_scan(design: Design, chunk: Chunk) -> bool:
     return (
         len(chunk) > 10_000
         and chunk.blank is None
-        and not design.formula.inputs
+        and not (design.formula.inputs or any(each.slopes for each in design.formula.pooled))
         and not design.noise_columns
         and all(len(term) == 1 for term in design.formula.terms)
         and not any(isinstance(node, computed) for root in design.roots for node in root.walk())

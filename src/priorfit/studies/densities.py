@@ -95,7 +95,7 @@ class Densities(Study):
         )
         first = f"The estimate of {of.phrase} is {estimate} (95% interval {low} to {high})."
         if (prior := of.model.prior_labels[of.j]) == "flat":
-            moved = of.model.beliefs.informative and estimate != mle
+            moved = estimate != mle
             return f"{first} Its prior is flat" + (
                 f"; other priors moved it from the MLE, {mle}."
                 if moved

@@ -1,6 +1,6 @@
 """The report of a fit."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -32,11 +32,11 @@ def main_study(model: Model) -> Study:
     return Densities(Coefficient.named(model, None)) if one else Forest.of(model, None, 0.95)
 
 
-def report_page(model: Model, source: Source | None, more: Mapping[str, str] | None = None) -> Page:
+def report_page(model: Model, source: Source | None, more: Mapping[str, str]) -> Page:
     """A picture that does not exist for this fit is left out, with the reason."""
     of = Coefficient.named(model, None)
     rows = Inspection(model, keep_rows(model, source)) if source else None
-    makers: dict[str, _Maker] = {"prior, likelihood and posterior": partial(_estimates, of)}
+    makers: dict[str, _Maker] = {"prior, likelihood and posterior": partial(estimate_pictures, of)}
     if source and rows:
         makers["the fitted curve"] = partial(_curve, rows)
         if source.repeatable:
@@ -58,22 +58,25 @@ def report_page(model: Model, source: Source | None, more: Mapping[str, str] | N
     if not rows:
         left_out.append("The rows were not passed, so the assumptions are not checked.")
     sheets = [presentation.sheet(model, 0.95), *([rows.checks.sheet()] if rows else [])]
-    facts = record(model.design, model.account, model.n, *model.given, model.robust) | {
-        **(more or {})
-    }
+    facts = record(model.design, model.account, model.n, *model.given, model.robust) | {**more}
     return Page(
-        presentation.heading(model), _opening(model, rows), sheets, pictures, left_out, facts
+        presentation.heading(model),
+        opening(model, sheets[0].notes, rows),
+        sheets,
+        pictures,
+        left_out,
+        facts,
     )
 
 
-def _opening(model: Model, rows: Inspection | None) -> list[str]:
+def opening(model: Model, notes: Sequence[str], rows: Inspection | None) -> list[str]:
     order = by_interest(model)
     leading = [j for j in order[:3] if model.prior_labels[j] != "flat"] or order[:1]
     sentences = [Densities(Coefficient(model, j)).sentences() for j in leading]
     if model.beliefs.informative:
         warnings = [f"! {text.removeprefix('! ')}" for text in disagreement(model)]
         sentences += warnings or ["The rows do not conflict with the priors."]
-    sentences += [n for n in presentation.notes(model) if n.startswith("!") and n not in sentences]
+    sentences += [n for n in notes if n.startswith("!") and n not in sentences]
     if rows:
         broken = [f"! {check.advice}" for check in rows.checks.each if check.holds is False]
         tested = rows.checks.normality.holds is not None
@@ -86,7 +89,7 @@ def _picture(title: str, study: Study, caption: str | None = None) -> Picture:
     return Picture(title, caption or study.sentences(), study.plot)
 
 
-def _estimates(of: Coefficient) -> Iterator[Picture]:
+def estimate_pictures(of: Coefficient) -> Iterator[Picture]:
     if len(of.model.coding.names) > 2:
         yield _picture("All the slopes", Forest.of(of.model, None, 0.95))
     caption = "What was known, what the rows say, and the two together."
@@ -106,11 +109,11 @@ def _convergence(of: Coefficient, source: Source) -> Iterator[Picture]:
 
 
 def _points(of: Coefficient, most: int) -> int:
-    return min(points_for(of.model, most), 6 if of.model.beliefs.sampled else most)
+    return min(points_for(of.model, most), 6 if of.model.slow else most)
 
 
 def _require_exact(of: Coefficient, method: str) -> None:
-    if of.model.beliefs.sampled:
+    if of.model.slow:
         raise EstimateError(f"It needs many runs of the sampler. Fit.{method} makes it.")
 
 

@@ -149,5 +149,5 @@ def by_interest(model: Model) -> list[int]:
 
 def points_for(model: Model, most: int) -> int:
     """Return how many other fits a curve can afford."""
-    slow = model.beliefs.sampled or model.moments.width > 200
+    slow = model.slow or model.moments.width > 200
     return min(most, 7) if slow else most

@@ -1,6 +1,5 @@
 """The compiled pass over tall, narrow rows. Importing this module loads Numba."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -10,6 +9,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from priorfit.numerics import Floats, Ints
+from priorfit.numerics.compiling import compiled
 from priorfit.summary.rows import Rows
 
 _BLOCK = 256  # rows held in cache at a time
@@ -45,14 +45,6 @@ def compiled_products(
     return (np.tril(lower) + np.tril(lower, -1).T)[None]
 
 
-def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    # NaN and infinity must reach the sums, so only reordering and fusing are allowed.
-    compiled: Callable[..., Any] = numba.njit(
-        nogil=True, cache=True, fastmath={"reassoc", "contract"}
-    )(function)
-    return compiled
-
-
 @intrinsic  # type: ignore[untyped-decorator]
 def _pointer(_: Any, address: Any) -> Any:
     pointer = numba.types.CPointer(numba.float64)
@@ -75,7 +67,7 @@ def _prefetch(_: Any, address: Any) -> Any:
     return numba.void(address), generate
 
 
-@_compiled
+@compiled
 def _accumulate(
     addresses: Ints,
     steps: Ints,
@@ -138,7 +130,7 @@ def _accumulate(
             lower[j, k] = upper[k, j]
 
 
-@_compiled
+@compiled
 def _scatter(
     buffer: Floats, width: int, start: int, rows: int, places: Any, values: Floats, lower: Floats
 ) -> None:
@@ -155,7 +147,7 @@ def _scatter(
                 lower[place, places[other, start + i]] += value * own
 
 
-@_compiled
+@compiled
 def _add_tile(buffer: Floats, rows: int, j: np.uint32, k: np.uint32, upper: Floats) -> None:
     """Add a 4 x 4 tile of products. Its 16 sums stay in registers, with 8 loads per step.
 

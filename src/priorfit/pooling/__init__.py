@@ -1,0 +1,1 @@
+"""Partial pooling: group effects with a normal prior whose scales are learnt from the rows."""
