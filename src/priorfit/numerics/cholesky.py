@@ -1,6 +1,5 @@
 """Inverse Cholesky factors in float64, with the conditioning that says whether to trust them."""
 
-from contextlib import nullcontext
 
 import numpy as np
 from scipy.linalg import lapack
@@ -21,30 +20,47 @@ def inverse_root(gram: Floats) -> tuple[Floats, Floats]:
     p of 1 / (smallest eigenvalue) at unit diagonal. It is infinite where the factorisation fails.
     """
     with np.errstate(all="ignore"):
-        root = _by_lapack(gram) if gram.size == gram.shape[-1] ** 2 else _across_batch(gram)
+        root = plain_inverse_root(gram)
         inflation = np.einsum("...ij,...ij->...i", root, root) * np.einsum("...ii->...i", gram)
         worst = inflation.max(axis=-1, initial=1.0)
     return root, np.where(np.isnan(worst), np.inf, worst)
 
 
+def plain_inverse_root(gram: Floats) -> Floats:
+    """Return W alone. It holds NaN where the factorisation fails."""
+    p = gram.shape[-1]
+    if gram.size == p**2:
+        return _by_lapack(gram)
+    if gram.size < 4 * p**3 or p > 40:  # few matrices, or large ones
+        return np.array([_by_lapack(own) for own in gram.reshape(-1, p, p)]).reshape(gram.shape)
+    return _across_batch(gram)
+
+
 def _by_lapack(gram: Floats) -> Floats:
     if not gram.size:
         return gram.copy()
-    with serial_blas if 32 < gram.shape[-1] < 2000 else nullcontext():
-        root, failed = lapack.dpotrf(gram.reshape(gram.shape[-2:]).T)
-        if failed:
-            return np.full(gram.shape, np.nan)
-        inverse = lapack.dtrtri(root, overwrite_c=True)[0]
-    return inverse.reshape(gram.shape)
+    if not 32 < gram.shape[-1] < 2000:
+        return _inverted(gram)
+    with serial_blas:
+        return _inverted(gram)
+
+
+def _inverted(gram: Floats) -> Floats:
+    root, failed = lapack.dpotrf(gram.reshape(gram.shape[-2:]).T)
+    if failed:
+        return np.full(gram.shape, np.nan)
+    return lapack.dtrtri(root, overwrite_c=True)[0].reshape(gram.shape)
 
 
 def _across_batch(gram: Floats) -> Floats:
     """Factor many small matrices at once; LAPACK's call overhead would exceed the arithmetic."""
-    gram = np.ascontiguousarray(np.moveaxis(gram, (-2, -1), (0, 1)))
+    shape, p = gram.shape, gram.shape[-1]
+    gram = np.ascontiguousarray(gram.reshape(-1, p, p).transpose(1, 2, 0))
     root = np.zeros_like(gram)
-    for j in range(len(gram)):
+    root[0, 0] = 1 / np.sqrt(gram[0, 0])
+    for j in range(1, p):
         earlier = root[:j, :j]
         column = np.einsum("ik...,i...->k...", earlier, gram[:j, j])
         root[j, j] = 1 / np.sqrt(gram[j, j] - np.einsum("k...,k...->...", column, column))
         root[:j, j] = -np.einsum("ik...,k...->i...", earlier, column) * root[j, j]
-    return np.moveaxis(root, (0, 1), (-2, -1))
+    return root.transpose(2, 0, 1).reshape(shape)

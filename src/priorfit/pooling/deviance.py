@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from priorfit.numerics import Floats
-from priorfit.numerics.cholesky import inverse_root
+from priorfit.numerics.cholesky import plain_inverse_root
 from priorfit.pooling.system import System, quadratics, times
 
 
@@ -33,22 +33,25 @@ class Deviance:
     ) -> None:
         self.system, self.roots, self.prior = system, roots, prior
         root, m = roots[system.first][:, None], system.effects
-        inner = times(times(root.mT, system.own[system.first]), root) + np.eye(root.shape[-1])
-        factor = inner**-0.5 if root.shape[-1] == 1 else inverse_root(inner)[0]
+        own, k = system.own[system.first], root.shape[-1]
+        # As one product, L' A L is (L kron L)' applied to each level's entries.
+        both = (root[:, 0, :, None, :, None] * root[:, 0, None, :, None, :]).reshape(
+            -1, k * k, k * k
+        )
+        inner = times(own.reshape(-1, k * k), both).reshape(-1, *own.shape) + np.eye(k)
+        factor = 1 / np.sqrt(inner) if k == 1 else plain_inverse_root(inner)
         self.level_roots = times(root, factor)  # of each level's covariance given the rest
         self.half = self.scaled(system.gram - system.explained(self.level_roots))
         total = self.scaled(self.half.mT.copy())
-        total[:, range(m), range(m)] += 1.0
+        total.reshape(len(total), -1)[:, :: total.shape[1] + 1][:, :m] += 1.0
         if prior is not None and sigma is not None:
             total[:, m:, m:] += sigma[:, None, None] ** 2 * prior
-        few = len(total) * 20 < total.shape[1] ** 2 / 100
-        self.inverse = (
-            np.array([inverse_root(t)[0] for t in total]) if few else inverse_root(total)[0]
-        )
-        self.integrated, diagonal = m + system.p * restricted, np.einsum("kii->ki", self.inverse)
+        with np.errstate(invalid="ignore"):
+            self.inverse = plain_inverse_root(total)
+        self.integrated, diagonal = m + system.p * restricted, self.inverse.diagonal(0, 1, 2)
         self.misfit, self.df = diagonal[:, -1] ** -2.0, system.count - system.p * restricted
         self.variance = self.misfit / self.df if sigma is None else sigma**2
-        volume = np.log(np.einsum("klii->kli", factor)).sum(axis=(1, 2)) + np.log(
+        volume = np.log(factor.diagonal(0, 2, 3)).sum(axis=(1, 2)) + np.log(
             diagonal[:, : self.integrated]
         ).sum(axis=1)
         value = (

@@ -62,7 +62,7 @@ def group_table(model: PooledModel, i: int, level: float) -> pd.DataFrame:
         "term": np.tile(np.array(factor.names, dtype=object), size),
         "n": model.levels.counts[factor.label][each],
         "unpooled": pooled.mean()[0] + alone.ravel(),
-        "mle": start + queries.given(model.maximum.deviance)[0],
+        "mle": start + queries.given(model.maximum.state)[0],
         "pooled": pooled.mean()[0],
         "sd": pooled.sd()[0],
         "lower": lower[0],

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from priorfit.numerics import Floats
-from priorfit.numerics.cholesky import inverse_root
+from priorfit.numerics.cholesky import plain_inverse_root
 from priorfit.numerics.newton import differenced
 from priorfit.pooling.deviance import Deviance
 from priorfit.pooling.objective import Objective
@@ -37,7 +37,7 @@ class Likelihood(Objective):
             found.append(whitener := np.zeros(own.shape[1:]))
             mean = own.mean(axis=0)
             for block in each.blocks:
-                whitener[block, block] = inverse_root(mean[block, block])[0]
+                whitener[block, block] = plain_inverse_root(mean[block, block])
         return found
 
     @cached_property
@@ -87,7 +87,8 @@ class Likelihood(Objective):
     def start(self) -> Floats:
         """Match moments: a level's sum of residuals has the variance sigma^2 a (1 + a L^2)."""
         system = self.system
-        squares = [(system.with_rest(f)[:, :, -1] @ w) ** 2 for f, w in enumerate(self.whiteners)]
+        sums = [system.with_rest(f)[:, :, -1] @ w for f, w in enumerate(self.whiteners)]
+        squares = [own**2 for own in sums]
         within = system.gram[-1, -1] - sum(
             np.sum(own / np.maximum(a, 1e-9)) for own, a in zip(squares, self._sizes, strict=True)
         )
@@ -98,7 +99,15 @@ class Likelihood(Objective):
             (s / noise - a).sum(axis=0) / (a**2).sum(axis=0)
             for s, a in zip(squares, self._sizes, strict=True)
         ]
-        return np.arcsinh([np.sqrt(max(each[f][i], 0.5)) * (i == j) for f, i, j in self.entries])
+        lowers = []
+        for f, (own, variances) in enumerate(zip(sums, each, strict=True)):
+            sds, cov = np.sqrt(np.maximum(variances, 0.5)), own.T @ own / noise
+            cov = cov / (self._sizes[f].T @ self._sizes[f]) / np.outer(sds, sds)
+            limit = 0.95 / max(len(sds) - 1, 1)  # keeps the correlations possible
+            inside = self.whiteners[f] + self.whiteners[f].T != 0
+            cov = np.where(np.eye(len(sds)), 1.0, np.clip(cov, -limit, limit) * inside)
+            lowers.append(sds[:, None] * np.linalg.cholesky(cov))
+        return np.arcsinh([lowers[f][i, j] for f, i, j in self.entries])
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,6 +131,11 @@ class Maximum:
     @property
     def sigma(self) -> float:
         return float(np.sqrt(self.deviance.variance[0]))
+
+    @cached_property
+    def state(self) -> Deviance:
+        """The deviance at the maximum and at no other point."""
+        return self.likelihood.at(self.x[None]) if len(self.deviance.value) > 1 else self.deviance
 
     @cached_property
     def _sensitivities(self) -> Floats:

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import nullcontext
-from functools import cached_property
 
 import numpy as np
 
@@ -27,6 +26,7 @@ class Objective(ABC):
         """Return the roots and sigma for points (K, d). It must accept complex numbers."""
 
     def penalty(self, x: Floats) -> Floats:
+        """What priors add to the deviance."""
         return np.zeros(len(x))
 
     @abstractmethod
@@ -50,10 +50,7 @@ class Objective(ABC):
             total += np.einsum("ndab,nab->nd", root.imag.reshape(count, d, *root.shape[1:]), outer)
         if sigma is not None:
             total += (sigma.imag / sigma.real).reshape(count, d) * of_sigma[:, None]
-        ahead, behind = (
-            self.penalty((x[:, None] + h * steps).reshape(-1, d)) for h in (1e-5, -1e-5)
-        )
-        return 1e30 * total + (ahead - behind).reshape(count, d) / 2e-5
+        return 1e30 * total
 
     def gradients(self, x: Floats) -> Floats:
         return np.concatenate([self.gradient(*batch) for batch in self.batches(x)])
@@ -70,10 +67,10 @@ class Objective(ABC):
                 lambda x: _Trial(self, x, cheap),
                 start,
                 bounds,
-                1e-12 if cheap else 1e-9,
+                1e-9,
                 0 if cheap else 20,
             )
-        return best.x, best.point.deviance, best.converged
+        return best.x, best.point.batch, best.converged
 
 
 class _Trial:
@@ -83,10 +80,6 @@ class _Trial:
         self.points = x + (np.vstack([0 * x, 1e-6 * np.eye(len(x))]) if cheap else np.zeros((1, 1)))
         self.batch = objective.at(self.points)
         self.value = float(self.batch.value[0] + objective.penalty(x[None])[0])
-
-    @cached_property
-    def deviance(self) -> Deviance:
-        return self.objective.at(self.x[None]) if self.cheap else self.batch
 
     def slopes(self) -> tuple[Floats, Floats]:
         gradient, *ahead = self.objective.gradient(self.points, self.batch)

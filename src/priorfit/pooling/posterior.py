@@ -74,6 +74,11 @@ class Density(Objective):
                 total -= later * np.log(np.cosh(x[:, column]))
         return -2 * total
 
+    def gradient(self, x: Floats, deviance: Deviance) -> Floats:
+        steps = 1e-5 * np.eye(d := x.shape[1])
+        ahead, behind = (self.penalty((x[:, None] + h).reshape(-1, d)) for h in (steps, -steps))
+        return super().gradient(x, deviance) + (ahead - behind).reshape(-1, d) / 2e-5
+
     def bounds(self, start: Floats) -> tuple[Floats, Floats]:
         low, high = start - 25, start + 15
         with np.errstate(divide="ignore"):

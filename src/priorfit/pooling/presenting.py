@@ -107,12 +107,12 @@ def notes(model: PooledModel) -> Iterator[str]:
             )
     for each, pivot in zip(model.factors, model.pivots, strict=True):
         if np.triu(pivot, 1).any():
-            yield f"The priors of sd({each.label}) and its correlations hold at the mean x, not at 0."
+            yield f"The priors of sd({each.label}) and its correlations are for the mean x."
     solution = model.solution
     yield (
         "The posterior is exact given the variances, and covers them by importance sampling "
         f"({solution.effective:,.0f} effective points)."
     )
     if not PooledPosterior(model).converged:
-        yield "! The posterior has NOT converged, so distrust its intervals. Let fewer effects vary."
+        yield "! The posterior has NOT converged, so distrust it. Let fewer effects vary."
     yield from disagreement(model)

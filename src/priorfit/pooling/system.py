@@ -4,7 +4,7 @@ The columns are Z for that factor, and C = [the other factors' Z, whitened X, th
 """
 
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, combinations_with_replacement
 from typing import Any
 
 import numpy as np
@@ -90,14 +90,14 @@ def build_system(
     with_rest = sums.dense.high @ columns[:d]
     if sums.cells:
         with_rest += sums.by_cells @ columns[d:]
-    coding = _coding(factors, starts, sums, sum(sizes))
-    with_rest, products = coding @ with_rest, coding @ sums.own @ coding.T
-    own = [_level_blocks(products, starts[i], each) for i, each in enumerate(factors)]
-    m = sizes[first]
+    own, rest = zip(*(_by_level(each, sums, with_rest) for each in factors), strict=True)
+    with_rest, m = np.concatenate([rest[i] for i in order]), sizes[first]
     gram, across = np.diag(np.append(np.ones(p), rss)), with_rest
     if len(factors) > 1:
         from scipy.sparse import csr_array, hstack  # noqa: PLC0415 (slow to import)
 
+        coding = _coding(factors, starts, sums, sum(sizes))
+        products = coding @ sums.own @ coding.T
         gram = np.block([[products[m:, m:].toarray(), with_rest[m:]], [with_rest[m:].T, gram]])
         links = products[:m, m:]
         if _is_worth_sparse(m * len(gram), links.nnz + m * p):
@@ -105,7 +105,7 @@ def build_system(
         else:
             across = np.hstack([links.toarray(), with_rest[:m]])
     spans = {i: slice(starts[i] - m, starts[i] - m + sizes[i]) for i in order[1:]}
-    return System(factors, first, spans, own, across, gram, count, p)
+    return System(factors, first, spans, list(own), across, gram, count, p)
 
 
 def _is_worth_sparse(size: int, filled: int) -> bool:
@@ -127,14 +127,20 @@ def _coding(factors: list[Varying], starts: dict[int, int], sums: LevelSums, siz
     return summed(entries, (size, sums.own.shape[0]))
 
 
-def _level_blocks(products: Sparse, start: int, factor: Varying) -> Floats:
-    k = len(factor.names)
-    blocks = np.empty((factor.size, k, k))
-    for gap in range(k):
-        diagonal = products.diagonal(gap)
-        for a in range(k - gap):
-            blocks[:, a, a + gap] = blocks[:, a + gap, a] = diagonal[start + a :: k][: factor.size]
-    return blocks
+def _by_level(factor: Varying, sums: LevelSums, with_rest: Floats) -> tuple[Floats, Floats]:
+    """Return a factor's Z'Z (levels, k, k), and its rows of `with_rest` (levels * k, any)."""
+    spans = [sums.spans[factor.label, value] for value in factor.values]
+    matrix, blocks = (
+        np.array(list(factor.values.values())),
+        np.empty((factor.size, len(spans), len(spans))),
+    )
+    for i, j in combinations_with_replacement(range(len(spans)), 2):
+        first, second = sorted([spans[i].start, spans[j].start])
+        blocks[:, i, j] = blocks[:, j, i] = sums.own.diagonal(second - first)[
+            first : first + factor.size
+        ]
+    rows = times(matrix.T, np.stack([with_rest[span] for span in spans], axis=1))
+    return times(times(matrix.T, blocks), matrix), rows.reshape(-1, with_rest.shape[1])
 
 
 def check_identified(system: System, known_sigma: bool) -> None:

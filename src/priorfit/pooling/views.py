@@ -84,7 +84,7 @@ class PooledLikelihood(LikelihoodEstimate):
 
     def _predictor(self, level: float) -> RowMap:
         """The intervals are normal, and take the variances as known."""
-        state = self._model.maximum.deviance
+        state = self._model.maximum.state
         return predictor(self._model, (lambda: iter([state]), np.ones(1)), level)
 
 

@@ -99,9 +99,15 @@ def search(objective: Objective, known: Floats | None = None) -> Minimum[Trial]:
     with serial_blas:
         starts = np.clip(_starts(objective), *objective.bounds)
         order = np.argsort([few(start).value for start in starts])
+        sparse = _few_inputs(few, starts[0])
     # The best-looking starts often share one basin, so the middling and a short scale always run.
     chosen = dict.fromkeys([*order[: 1 + len(objective.cov.terms)].tolist(), 0, 1])
-    found = sorted((few.minimum(starts[i], 0.01) for i in chosen), key=lambda m: m.point.value)
+    found = [few.minimum(start, 0.01) for start in (*starts[list(chosen)], *sparse)]
+    found.sort(key=lambda each: each.point.value)
+    while (other := _with_one_more(few, found[0].x)) and other.point.value < found[
+        0
+    ].point.value - 1:
+        found.insert(0, other)
     distinct = [
         m.x
         for i, m in enumerate(found)
@@ -110,6 +116,48 @@ def search(objective: Objective, known: Floats | None = None) -> Minimum[Trial]:
     return objective.minimum(
         min(distinct, key=lambda x: objective(x).value) if distinct[1:] else distinct[0]
     )
+
+
+def _few_inputs(objective: Objective, typical: Floats) -> list[Floats]:
+    """Return starts at which only some inputs matter, adding them one by one while that helps.
+
+    Among many inputs, a start that heeds them all equally sees only noise in a quick wiggle.
+    """
+    free = [objective.cov.parameters[i] for i in objective.free]
+    columns = np.array([own.column if own.kind == "length_scale" else -1 for own in free])
+    waiting, found = set(columns) - {-1}, list[Floats]()
+    if len(waiting) < 2:
+        return found
+    noise = np.array([own.kind == "sigma" for own in free])
+    x, value = typical + 1.5 * (columns >= 0) + 0.5 * noise, np.inf
+    for _ in range(min(len(waiting), 3)):
+        trials = [
+            (objective(own := np.clip(x - depth * (columns == c), *objective.bounds)).value, c, own)
+            for c in sorted(waiting)
+            for depth in (2.2, 3.6)
+        ]
+        best, column, x = min(trials, key=lambda trial: trial[0])
+        if best > value:
+            break
+        value, waiting = best, waiting - {column}
+        found.append(x)
+    return found[-2:]
+
+
+def _with_one_more(objective: Objective, x: Floats) -> Minimum[Trial] | None:
+    """Try again with less noise, and a short length scale for the input where that looks best."""
+    free = [objective.cov.parameters[i] for i in objective.free]
+    calmer, starts = x - 0.7 * np.array([own.kind == "sigma" for own in free]), []
+    for i, own in enumerate(free):
+        for depth in (0.7, 2.0) if own.kind == "length_scale" else ():
+            if (short := np.log(own.unit) - depth) < x[i] - 1:
+                starts.append(
+                    np.clip(np.where(np.arange(len(x)) == i, short, calmer), *objective.bounds)
+                )
+    if not starts or len(objective.cov.inputs) < 2:
+        return None
+    with serial_blas:
+        return objective.minimum(min(starts, key=lambda start: objective(start).value), 0.01)
 
 
 def informative_rows(X: Floats, count: int) -> Ints:
