@@ -1,6 +1,7 @@
 """About 300 MB of arrays: our coefficients with errors, against the peers' coefficients alone."""
 
-import tracemalloc
+import os
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import polars as pl
@@ -9,7 +10,7 @@ import statsmodels.api as sm
 from datasets import matrix
 from polars_ds.linear_models import LR
 from sklearn.linear_model import Ridge
-from timing import race, with_errors
+from timing import best, race, with_errors
 
 from priorfit import fit_arrays
 
@@ -38,11 +39,20 @@ def dense(p, order):
         peers(X, y),
         5,
     )
-    tracemalloc.start()
-    with_errors(fit_arrays(X, y))
-    extra = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return extra
+    if order == "C":
+        own, floor = (
+            best(work)[0] for work in (lambda: with_errors(fit_arrays(X, y)), lambda: read(X, y))
+        )
+        print(
+            f"{'':<4}{own / floor:.1f} times as long as reading the memory ({1e3 * floor:.1f} ms)"
+        )
+
+
+def read(*arrays):
+    """Touch every value once, on all cores, with as little arithmetic as can be."""
+    parts = [part for each in arrays for part in np.array_split(each.ravel().view(np.int64), 8)]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return list(pool.map(np.bitwise_or.reduce, parts))
 
 
 def against_statsmodels(case, X, y, repeats):
@@ -55,8 +65,9 @@ def against_statsmodels(case, X, y, repeats):
 
 
 def main():
-    extra = {p: max(dense(p, order) for order in "CF") for p in (3, 10, 30, 100, 1000)}
-    print("extra MB by columns:", {p: round(size / 1e6) for p, size in extra.items()})
+    for p in (3, 10, 30, 100, 1000):
+        for order in "CF":
+            dense(p, order)
     against_statsmodels("150 x 4", *matrix(150, 4), 200)
     X, y = matrix(2_000_000, 10)
     X[:, 0] = X[:, 1] + 1e-5 * X[:, 0]

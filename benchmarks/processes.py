@@ -6,7 +6,7 @@ import GPy
 import numpy as np
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
-from timing import once
+from timing import line, once
 
 from priorfit import gp
 
@@ -41,24 +41,25 @@ def exact(n, d):
         return mle.loglik, mle.predict(new_rows)["mean"]
 
     own, (loglik, predicted) = once(ours, n < 1000)
-    others = []
+    others, times = [], []
     for name, peer in (("scikit-learn", learn), ("GPy", gpy)):
         seconds, (theirs, found) = once(lambda peer=peer: peer(X, rows["y"], new), n < 1000)
         assert loglik > theirs - 0.01, (name, loglik, theirs)
+        times.append(seconds)
         if theirs > loglik - 0.1:
             np.testing.assert_allclose(found, predicted, atol=0.03)
         others.append(
             f"{name} {seconds:.3g} s ({seconds / own:.1f}x, log likelihood {theirs - loglik:+.2f})"
         )
-    print(f"{f'{n:,} rows, inputs: {d}':<44}{own:>9.3f} s   {'; '.join(others)}", flush=True)
+    line(f"process, {n:,} rows, inputs: {d}", own, ours, "; ".join(others), min(times) / own)
 
 
-def large(d):
+def large(d, kernel="se"):
     (_, rows, _), (_, new, truth) = surface(1_000_000, d), surface(1000, d, seed=1)
-    seconds, line = once(lambda: gp("y ~ .", rows).mle.predict(new), False)
-    error = np.sqrt(np.mean((line["mean"] - truth) ** 2))
+    seconds, found = once(work := lambda: gp("y ~ .", rows, kernel=kernel).mle.predict(new), False)
+    error = np.sqrt(np.mean((found["mean"] - truth) ** 2))
     assert error < 0.01
-    print(f"{f'1M rows, inputs: {d}':<44}{seconds:>9.3f} s   error {error:.1e}", flush=True)
+    line(f"process, 1M rows, inputs: {d}, {kernel}", seconds, work, f"error {error:.1e}")
 
 
 def main():
@@ -67,3 +68,4 @@ def main():
         exact(n, d)
     large(1)
     large(2)
+    large(2, "matern32")

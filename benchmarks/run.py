@@ -5,14 +5,17 @@ import os
 import platform
 import sys
 
+from timing import RATIOS
+
 SECTIONS = (
     "arrays",
     "formulas",
+    "doors",
     "files",
     "groups",
     "inference",
-    "processes",
     "pooling",
+    "processes",
     "cluster",
     "bayes",
 )
@@ -22,3 +25,6 @@ if __name__ == "__main__":
     for section in sys.argv[1:] or SECTIONS:
         print(f"\n{section}")
         importlib.import_module(section).main()
+    print("\nThe fastest peer's time over ours, worst first")
+    for case, ratio in sorted(RATIOS.items(), key=lambda item: item[1]):
+        print(f"{ratio:>7.1f}x  {case}")

@@ -3,8 +3,11 @@
 import subprocess
 import sys
 import time
+import tracemalloc
 
 import numpy as np
+
+RATIOS = {}  # the fastest peer's time over ours, by case
 
 
 def best(work, repeats=7, budget=3.0):
@@ -27,6 +30,27 @@ def once(work, quick):
     return time.perf_counter() - start, result
 
 
+def extra_memory(work):
+    """Return the most MB that NumPy and Python hold at once during the work."""
+    tracemalloc.start()
+    work()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
+
+
+def line(case, seconds, work, others="", ratio=None):
+    print(
+        f"{case:<44}{1e3 * seconds:>10,.2f} ms {extra_memory(work):>5,.0f} MB  {others}", flush=True
+    )
+    if ratio:
+        RATIOS[case] = ratio
+
+
+def alone(case, work, repeats=7):
+    line(case, best(work, repeats)[0], work)
+
+
 def race(case, ours, peers, repeats=7):
     """Print our time and each peer's, with the ratio. Every contestant returns its estimates."""
     own, expected = best(ours, repeats)
@@ -36,7 +60,7 @@ def race(case, ours, peers, repeats=7):
         np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6, err_msg=name)
         results.append((seconds, f"{name} {1e3 * seconds:,.4g} ms ({seconds / own:.1f}x)"))
     others = "; ".join(text for _, text in sorted(results))
-    print(f"{case:<44}{1e3 * own:>9,.2f} ms  {others}", flush=True)
+    line(case, own, ours, others, min(results)[0] / own)
 
 
 def with_errors(fit):

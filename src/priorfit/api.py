@@ -111,7 +111,9 @@ def fit_arrays(
         X = as_matrix(X)
         names = _column_names(names, X.shape[1])
     response = next(name for name in ("y", "(y)", "(response)") if name not in names)
-    design, known, arrays = _design(plain_formula(response, names, intercept), sigma, weights)
+    design, known, arrays = _design(
+        plain_formula(response, tuple(names), bool(intercept)), sigma, weights
+    )
     design = replace(design, entry="arrays")
     plain = all(type(array) is np.ndarray and array.dtype.kind in "fiub" for array in (X, y))
     extras = design.noise_columns or errors or cluster is not None or lags is not None

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import product
 from math import prod
+from typing import Any
 
 import numpy as np
 
 from priorfit.data.columns import Kind, Numbers
 from priorfit.design.design import Design
 from priorfit.design.expressions import Factor
-from priorfit.design.formula import term_label
+from priorfit.design.formula import Formula, term_label
 from priorfit.design.limits import check_columns
 from priorfit.design.structure import Shape, column_names, shapes
 from priorfit.errors import FormulaError
@@ -187,3 +189,24 @@ class Coding:
             return result.T
 
         return project
+
+
+def coding_of(
+    design: Design,
+    kinds: Mapping[str, Kind],
+    cells: Collection[Cell],
+    declared: Mapping[str, Sequence[str]],
+    absorbed: Collection[int],
+) -> Coding:
+    """Return the Coding. Small ones are kept, since loops fit one formula again and again."""
+    if len(cells) > 100:
+        return Coding(design, kinds, cells, declared, absorbed)
+    settings = tuple(kinds.items()), tuple(cells), tuple(declared.items()), tuple(absorbed)
+    return _kept(design.formula, design.entry, *settings)
+
+
+@lru_cache(maxsize=16)
+def _kept(
+    formula: Formula, entry: Any, kinds: Any, cells: Any, declared: Any, absorbed: Any
+) -> Coding:
+    return Coding(Design(formula, entry=entry), dict(kinds), cells, dict(declared), absorbed)

@@ -71,9 +71,9 @@ def term_label(term: Term) -> str:
     return ":".join(variable.label for variable in term)
 
 
-def plain_formula(response: str, columns: Iterable[str], intercept: bool) -> Formula:
+@lru_cache(maxsize=16)
+def plain_formula(response: str, dot: tuple[str, ...], intercept: bool) -> Formula:
     """Return the formula of a regression on these columns as they are."""
-    dot = tuple(columns)
     check_columns(len(dot), "The model")
     text = f"{response} ~ {'0 + ' * (not intercept)}{'.' if dot else '1'}"
     return Formula(text, dot, Column(response), intercept, tuple((Column(name),) for name in dot))

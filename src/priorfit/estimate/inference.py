@@ -25,8 +25,9 @@ class Inference:
 
     def __init__(self, fit: LeastSquares, known_sd: float | None, robust: Robust | None) -> None:
         self.robust = robust
-        self.df = np.full(len(fit.df), np.inf) if known_sd else np.where(fit.df > 0, fit.df, np.nan)
-        self.scale = np.full(len(fit.df), known_sd) if known_sd else np.sqrt(fit.rss / self.df)
+        df = fit.df
+        self.df = np.full(len(df), np.inf) if known_sd else np.where(df > 0, df, np.nan)
+        self.scale = np.full(len(df), known_sd) if known_sd else np.sqrt(fit.rss / self.df)
         self.coef = np.where(fit.aliased, np.nan, fit.coef[:, :-1])
         self.se = fit.unit_se() * self.scale[:, None]
         if robust:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from priorfit.numerics import Flags, Floats, Ints
+from priorfit.numerics import EPSILON, Flags, Floats, Ints
 from priorfit.numerics.cholesky import LOOSE_CONDITION, STRICT_CONDITION, inverse_root
 from priorfit.numerics.double import Double
 from priorfit.numerics.elimination import eliminate, rounding_noise
@@ -36,7 +36,7 @@ class LeastSquares:
 
     @property
     def df(self) -> Ints:
-        return self.count - np.count_nonzero(~self.aliased, axis=1)
+        return self.count - (~self.aliased).sum(axis=1)
 
     @property
     def inverse_root(self) -> Floats:
@@ -62,8 +62,11 @@ def least_squares(
     Columns that came out of a subtraction have the rounding noise of their `least_sizes`.
     """
     sizes = np.maximum(column_sizes(gram, origin), least_sizes)
-    centred_ss = (gram[:, -1, -1] - gram[:, 0, -1] * gram[:, 0, -1] / gram[:, 0, 0]).high
-    centred_ss[centred_ss <= (rounding_noise(np.ones(1), sizes[:, -1:]) / 8) ** 2] = 0.0
+    total, about_mean = gram.high[:, -1, -1], gram.high[:, 0, -1] ** 2 / gram.high[:, 0, 0]
+    centred_ss = total - about_mean
+    if (about_mean > total / 2).any():  # y's origin is far from its mean
+        centred_ss = (gram[:, -1, -1] - gram[:, 0, -1] * gram[:, 0, -1] / gram[:, 0, 0]).high
+    centred_ss[centred_ss <= (2 * EPSILON * sizes[:, -1]) ** 2] = 0.0
     spans_constant = np.ones(len(count), dtype=bool)
     if not intercept:
         gram = translated(gram, Double.of(origin))
@@ -97,7 +100,7 @@ def least_squares(
 
 def column_sizes(gram: Double, origin: Floats) -> Floats:
     """Return the norm of each column about zero."""
-    weight, sums, squares = gram.high[:, :1, 0], gram.high[:, 0], np.einsum("gii->gi", gram.high)
+    weight, sums, squares = gram.high[:, :1, 0], gram.high[:, 0], gram.high.diagonal(0, 1, 2)
     return np.sqrt(np.maximum(squares + origin * (2 * sums + origin * weight), 0.0))
 
 
@@ -115,7 +118,7 @@ def _residuals(gram: Double, sizes: Floats, origin: Floats | None) -> tuple[Floa
             rough = root[:, :-1, -1] / root[:, -1:, -1]
             root, inflation = inverse_root(sheared(gram, rough).high)
             root[:, :-1, -1] += rough * root[:, -1:, -1]
-        diagonal = np.einsum("gii->gi", root)
+        diagonal = root.diagonal(0, 1, 2)
         combinations, squares = root / diagonal[:, None, :], diagonal**-2.0
         # Summed over the columns, the noise in each scaled residual is that of this combination.
         reach = np.sqrt(np.einsum("gij,gij->gi", root, root))

@@ -78,7 +78,8 @@ class Fit(Examined):
                     f"{name} is absorbed as fixed effects, whose priors are flat. To learn a prior "
                     f"for its levels, write (1 | {name.partition('[')[0]}) in the formula."
                 )
-        check_names(self._priors, self._model.prior_names())
+        if self._priors:
+            check_names(self._priors, self._model.prior_names())
         self._model.check_data()
         self._model.check_priors()
         return self

@@ -1,6 +1,5 @@
 """Inverse Cholesky factors in float64, with the conditioning that says whether to trust them."""
 
-
 import numpy as np
 from scipy.linalg import lapack
 
@@ -21,9 +20,9 @@ def inverse_root(gram: Floats) -> tuple[Floats, Floats]:
     """
     with np.errstate(all="ignore"):
         root = plain_inverse_root(gram)
-        inflation = np.einsum("...ij,...ij->...i", root, root) * np.einsum("...ii->...i", gram)
+        inflation = np.einsum("...ij,...ij->...i", root, root) * gram.diagonal(0, -2, -1)
         worst = inflation.max(axis=-1, initial=1.0)
-    return root, np.where(np.isnan(worst), np.inf, worst)
+    return root, np.fmin(worst, np.inf)
 
 
 def plain_inverse_root(gram: Floats) -> Floats:

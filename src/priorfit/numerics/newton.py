@@ -1,5 +1,6 @@
 """Minimising a costly smooth function within bounds, by Newton steps in a trust region."""
 
+import math
 from collections.abc import Callable
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
@@ -50,13 +51,13 @@ def minimise(
             ~((x <= bounds[0]) & (gradient > 0) | (x >= bounds[1]) & (gradient < 0))
         )
         step = np.zeros(len(x))
-        step[free], gain, hope = _step(gradient[free], curvature[np.ix_(free, free)], radius)
+        step[free], gain, hope = _step(gradient[free], curvature[free][:, free], radius)
         if hope < tolerance:
             return Minimum(x, point, True)
         trial = at(moved := np.clip(x + step, *bounds))
         # Gains near the rounding of the value are taken on the gradient's word.
         ratio = (point.value - trial.value + 1e-13 * abs(point.value)) / gain
-        length = float(np.linalg.norm(step))
+        length = math.hypot(*step)
         radius = (
             max(radius, min(2 * length, 6.0)) if ratio > 0.5 else length / (1 if ratio > 0.1 else 3)
         )
@@ -84,8 +85,8 @@ def _step(gradient: Floats, curvature: Floats, radius: float) -> tuple[Floats, f
     values, along = np.abs(values) + 1e-300, gradient @ vectors  # leave a saddle, never seek it
 
     def within(length: float) -> tuple[Floats, float]:
-        damping = max((np.abs(along) / length - values).max(initial=0.0), 0.0)
-        while (size := np.linalg.norm(own := along / (values + damping))) > 1.05 * length:
+        damping = (np.abs(along) / length - values).max(initial=0.0)
+        while (size := math.hypot(*(own := along / (values + damping)))) > 1.05 * length:
             damping += (size / length - 1) * size**2 / (own**2 / (values + damping)).sum()
         return own, float(own @ (along - values * own / 2))
 

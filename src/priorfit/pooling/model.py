@@ -99,6 +99,8 @@ class PooledModel(Model):
         return Satterthwaite(self)
 
     def check_priors(self) -> None:
+        if not (self.factors and self.given[0]):  # a faulty group term is refused here too
+            return
         learnt = any(isinstance(prior, EmpiricalBayes) for prior, _ in self.blocks)
         if learnt or self.beliefs.sampled or len(self.beliefs.conjugate.rows):
             raise PriorError(

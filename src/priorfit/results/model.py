@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from copy import copy
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from priorfit.design.coding import Coding
+from priorfit.design.coding import coding_of
 from priorfit.design.design import Design
 from priorfit.design.expressions import Factor
 from priorfit.design.factors import lookalikes
@@ -59,7 +59,7 @@ class Model:
         large = self.levels.levels if self.levels else {}
         self.groupings = [each for each in design.groupings if each.label in large]
         absorbed = [t for t in design.absorbable if design.formula.terms[t][0].label in large]
-        self.coding = Coding(
+        self.coding = coding_of(
             design, account.kinds, summary.cells_used(), account.declared, absorbed
         )
         if len(self.coding.dense) + 2 != summary.shift.shape[1] or not self.coding.names:
@@ -103,6 +103,8 @@ class Model:
                 )
         gram, shift = self.summary.gram.high, self.summary.shift
         total = gram[:, 0, 0].sum()
+        if gram.diagonal(0, 1, 2).min() > 1e-220 * total:
+            return
         size = np.einsum("gi->i", np.abs(gram[:, 0])) / total
         size[: shift.shape[1]] += np.einsum("gi->i", np.abs(shift))
         if np.any((size > 0) & (size < 1e-110) & (np.einsum("gii->i", gram) < 1e-220 * total)):
@@ -276,10 +278,10 @@ class Model:
 
     @cached_property
     def _index(self) -> pd.Index:
-        return pd.Index(self.coding.names, name="term")
+        return _index_of(tuple(self.coding.names))
 
     def series(self, values: Floats, name: str) -> "pd.Series[float]":
-        return pd.Series(values, self._index.copy(), name=name, copy=True)
+        return pd.Series(values.copy(), self._index.view(), name=name, copy=False)
 
     def frame(self, columns: Mapping[str, object]) -> pd.DataFrame:
         return pd.DataFrame(columns, self._index.copy())
@@ -287,3 +289,9 @@ class Model:
     def square(self, matrix: Floats, exists: np.ndarray) -> pd.DataFrame:
         blanked = np.where(np.outer(exists, exists), matrix, np.nan)
         return pd.DataFrame(blanked, self._index.copy(), self._index.copy())
+
+
+@lru_cache(maxsize=16)
+def _index_of(names: tuple[str, ...]) -> pd.Index:
+    """Building an index takes as long as solving a small fit."""
+    return pd.Index(names, name="term", tupleize_cols=False)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
@@ -13,6 +13,9 @@ from priorfit.numerics.compiling import compiled
 from priorfit.summary.rows import Rows
 
 _BLOCK = 256  # rows held in cache at a time
+# A tile's sums must all stay in registers. AVX2 has 16 of those, and AVX-512 and ARM have 32.
+_FEATURES = binding.get_host_cpu_features()
+_ACROSS = 3 if _FEATURES.get("sse2") and not _FEATURES.get("avx512f") else 4
 _PITCH = _BLOCK + 8  # a power of two would map every column to the same cache sets
 
 
@@ -79,7 +82,7 @@ def _accumulate(
     lower: Floats,
 ) -> None:
     width, n = len(shift), places.shape[1]
-    padded = (width + 3) // 4 * 4
+    padded = width + 4
     upper = np.zeros((padded, padded))
     memory = np.zeros(padded * _PITCH + 8)
     skip = -(memory.ctypes.data // 8) % 8  # start on a cache line
@@ -94,7 +97,10 @@ def _accumulate(
             for i in range(0, _BLOCK, max(8 // max(abs(steps[j]), 1), 1)):
                 lines[count], moves[count] = addresses[j] + 8 * steps[j] * i, 8 * steps[j]
                 count += 1
-    share = count // (padded // 4 * (padded // 4 + 1) // 2) + 1
+    tiles = 0
+    for j in range(0, width, 4):
+        tiles += len(range(j, width, _ACROSS))
+    share = count // tiles + 1
     for start in range(0, n, _BLOCK):
         rows = min(_BLOCK, n - start)
         for j in range(1, width):
@@ -118,8 +124,8 @@ def _accumulate(
                 for i in range(rows):
                     buffer[j, i] *= buffer[0, i]
         line = 0
-        for j in range(0, padded, 4):
-            for k in range(j, padded, 4):
+        for j in range(0, width, 4):
+            for k in range(j, width, _ACROSS):
                 for i in range(line, min(line + share, count)):
                     _prefetch(lines[i] + moves[i] * (start + _BLOCK))
                 line += share
@@ -149,7 +155,7 @@ def _scatter(
 
 @compiled
 def _add_tile(buffer: Floats, rows: int, j: np.uint32, k: np.uint32, upper: Floats) -> None:
-    """Add a 4 x 4 tile of products. Its 16 sums stay in registers, with 8 loads per step.
+    """Add a tile of 4 x _ACROSS products. Sums that are not stored are never computed.
 
     Unsigned positions spare Numba its checks for negative indices.
     """
@@ -162,6 +168,9 @@ def _add_tile(buffer: Floats, rows: int, j: np.uint32, k: np.uint32, upper: Floa
         s10, s11, s12, s13 = s10 + a1 * b0, s11 + a1 * b1, s12 + a1 * b2, s13 + a1 * b3
         s20, s21, s22, s23 = s20 + a2 * b0, s21 + a2 * b1, s22 + a2 * b2, s23 + a2 * b3
         s30, s31, s32, s33 = s30 + a3 * b0, s31 + a3 * b1, s32 + a3 * b2, s33 + a3 * b3
-    sums = (s00, s01, s02, s03, s10, s11, s12, s13, s20, s21, s22, s23, s30, s31, s32, s33)
-    for i in range(16):
-        upper[j + i // 4, k + i % 4] += sums[i]
+    sums = (s00, s10, s20, s30, s01, s11, s21, s31, s02, s12, s22, s32)
+    for i in range(12):
+        upper[j + i % 4, k + i // 4] += sums[i]
+    if _ACROSS == 4:
+        for i, total in enumerate((s03, s13, s23, s33)):
+            upper[j + i, k + 3] += total

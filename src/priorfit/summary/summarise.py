@@ -129,11 +129,11 @@ def _is_poor(rows: Rows, gram: Floats, absent: Flags, guess: Floats | None) -> F
         cells = np.arange(d, len(kept))
         gram[:, cells, cells] += absent[:, independent]
     _, inflation = inverse_root(gram)
-    squares = np.einsum("gii->gi", gram)
     small = groups * n * (d + len(rows.coded)) <= _SMALL
     poor: Flags = inflation > (STRICT_CONDITION if small else LOOSE_CONDITION)
     if guess is not None:
         # Subtracting the rough fit rounds each residual at the size of the terms taken out.
+        squares = gram.diagonal(0, 1, 2)
         poor |= (guess**2 * squares[:, : d - 1]).sum(axis=1) > 1e10 * squares[:, d - 1]
     return poor
 
