@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
-import statsmodels.api as sm
+import statsmodels.formula.api as smf
 from datasets import NUMBERS, matrix, mixed
 from glum import GeneralizedLinearRegressor
 from sklearn.linear_model import BayesianRidge, Ridge
@@ -71,7 +71,7 @@ def arrays():
 
     def ridge(X, w=None):
         keep = ~np.isnan(X[:, 3]) if X is gaps else slice(None)
-        return Ridge(0, solver="cholesky").fit(X[keep], y[keep], w).coef_
+        return Ridge(0, solver="cholesky").fit(X[keep].astype(float, copy=False), y[keep], w).coef_
 
     for name, own, weights in (
         ("weights", X, w),
@@ -79,11 +79,7 @@ def arrays():
         ("float32", X.astype("f4"), None),
         ("int16", (100 * X).astype("i2"), None),
     ):
-        peers = {
-            "Ridge": lambda own=own, w=weights: ridge(
-                own if name != "float32" else own.astype(float), w
-            )
-        }
+        peers = {"Ridge": lambda own=own, w=weights: ridge(own, w)}
         race(
             f"1.5M x 17 arrays, {name}",
             lambda own=own, w=weights: with_errors(fit_arrays(own, y, weights=w))[1:],
@@ -120,9 +116,8 @@ def afterwards(folder):
     alone("save and load", lambda: (first.save(path), load(path).mle.se))
     alone("1M predictions under priors", lambda: first.predict(rows), 3)
     alone("report of 1M rows", lambda: first.report(Path(folder, "page.html"), rows), 1)
-    X = sm.add_constant(rows[NUMBERS])
-    ours, theirs = fit(PLAIN, rows), sm.OLS(rows.y, X).fit()
-    peers = {"statsmodels": lambda: theirs.get_prediction(X[:1]).summary_frame()["obs_ci_lower"]}
+    ours, theirs = fit(PLAIN, rows), smf.ols(PLAIN, rows).fit()
+    peers = {"statsmodels": lambda: theirs.get_prediction(rows[:1]).summary_frame()["obs_ci_lower"]}
     race("one prediction with its interval", lambda: ours.predict(rows[:1])["lower"], peers, 100)
 
 
@@ -139,12 +134,10 @@ def starting(folder):
     ]
     plain = best(lambda: command(*words), 5)[0]
     page = best(lambda: command(*words, "--report", Path(folder, "page.html")), 5)[0]
-    print(
-        f"{'priorfit fit --report, 344 rows':<44}{1e3 * page:>9,.0f} ms  {page / plain:.1f}x the fit alone"
-    )
+    print(f"priorfit fit --report, 344 rows: {page:.2f} s, {page / plain:.1f} times the fit alone")
     alone("priorfit --help", lambda: command("--help"), 5)
     alone("import priorfit", lambda: python("import priorfit"), 5)
-    large = "import numpy as n, priorfit as p; X = n.random.rand(10**6, 5); p.fit_arrays(X[:, 1:], X[:, 0]).mle.se"
+    large = "import numpy, priorfit; priorfit.fit_arrays(*numpy.random.rand(2, 10**6)).mle.se"
     caches = (os.environ | {"NUMBA_CACHE_DIR": str(Path(folder, str(i)))} for i in range(9))
     alone("a process with one large fit, first ever", lambda: python(large, env=next(caches)), 1)
     alone("a process with one large fit, later", lambda: python(large), 3)
@@ -172,9 +165,7 @@ def growth():
                     pd.DataFrame({"x": X[:, 0], "y": y + np.sin(g), "g": g}), formula, **options
                 )
             )
-        print(
-            f"{f'10 times the {name}, {formula}':<52}{times[1] / times[0]:.1f} times as long ({times[1]:.2f} s)"
-        )
+        print(f"10 times the {name}, {formula}: {times[1] / times[0]:.1f} times as long")
 
 
 def main():

@@ -90,7 +90,7 @@ def test_gradients(kernel, method, bayes, monkeypatch):
     options = {"mean": "g", "priors": {"g": Normal(1, 0.3)}, "weights": "w", "method": method}
     fitted = gp("y ~ x + z", rows, kernel=kernel, **options)._fitted
     objective = Objective(fitted.data, fitted.spec.layout.cov, bayes)
-    x = fitted.mode + np.random.default_rng(0).normal(0, 0.3, len(fitted.mode))
+    x = np.random.default_rng(0).normal(fitted.modes[0], 0.3)
     steps = 1e-5 * np.eye(len(x))
     expected = [(objective(x + h).value - objective(x - h).value) / 2e-5 for h in steps]
     assert_allclose(objective(x).slopes()[0], expected, rtol=1e-5, atol=1e-5)

@@ -182,11 +182,12 @@ class Coding:
             if dense:
                 np.concatenate([block[0, run].T for block in dense], out=x[:-1])
                 x[:-1] -= centre[:, None]
-            result = slopes.T @ x
+            # Long columns suit what follows, but looking up effects is quick only row by row.
+            result = x.T @ slopes if coded else (slopes.T @ x).T
             for column, table in zip(coded, tables, strict=True):
-                effect = table.take(column.codes[0, run], axis=0).T
-                result += effect if column.values is None else effect * column.values[0, run]
-            return result.T
+                effect = table.take(column.codes[0, run], axis=0)
+                result += effect if column.values is None else effect * column.values[0, run, None]
+            return result
 
         return project
 

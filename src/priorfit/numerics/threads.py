@@ -58,8 +58,16 @@ class _SerialBlas:
             if not self.users:
                 self.limiter.restore_original_limits()
 
+    def after_fork(self) -> None:
+        """The threads that were inside, and any that held the lock, do not exist in a child."""
+        if self.users:
+            self.limiter.restore_original_limits()
+        self.lock, self.users = threading.Lock(), 0
+
 
 serial_blas = _SerialBlas()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=serial_blas.after_fork)
 
 
 def thread_count() -> int:

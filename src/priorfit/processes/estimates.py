@@ -14,7 +14,7 @@ from priorfit.numerics import Flags, Floats
 from priorfit.priors.kernels import checked_setting
 from priorfit.processes.evidence import Conditioned
 from priorfit.processes.fitting import Fitted
-from priorfit.processes.search import Objective, search
+from priorfit.processes.search import Objective, best_from
 from priorfit.results.draws import Seed, generator
 from priorfit.results.new_rows import RowMap
 from priorfit.results.prediction import COLUMNS, Interval, Predicting, is_noisy, per_row
@@ -35,10 +35,8 @@ class ProcessEstimate(Predicting):
     def _found(self) -> tuple[Floats, bool]:
         fitted, objective = self._fitted, self._objective
         if objective.bayes:
-            return fitted.mode, fitted.converged
-        best = (
-            objective.minimum(fitted.mode) if fitted.resolution else search(objective, fitted.mode)
-        )
+            return fitted.modes[0], fitted.converged
+        best = best_from(objective, fitted.modes)
         return best.x, best.converged
 
     @cached_property

@@ -58,7 +58,7 @@ class Fitted:
     spec: Specification
     data: Observations
     rows: Chunk | None  # all of them if exact; otherwise a sample for pictures, which is not saved
-    mode: Floats  # the logs of the free hyperparameters at the MAP
+    modes: list[Floats]  # the logs of the free hyperparameters: at the MAP, then at lesser peaks
     converged: bool
     resolution: Resolution | None  # None if exact
 
@@ -107,8 +107,8 @@ def fit_process(
     assert survey.sample
     sample = layout.exact(survey.sample)
     if n <= most and method != "approximate":
-        best = search(Objective(sample, layout.cov, True))
-        return Fitted(spec, sample, survey.sample, best.x, best.converged, None)
+        best, others = search(Objective(sample, layout.cov, True))
+        return Fitted(spec, sample, survey.sample, [best.x, *others], best.converged, None)
     if method == "exact":
         raise DataError(f"The exact method takes up to {most:,} rows, not {n:,}. Leave method out.")
     if not source.repeatable:
@@ -117,7 +117,7 @@ def fit_process(
             "only once. Pass a file, a frame or a list of frames."
         )
     data, best, resolution = approximate(layout, source, sample)
-    return Fitted(spec, data, survey.sample, best.x, best.converged, resolution)
+    return Fitted(spec, data, survey.sample, [best.x], best.converged, resolution)
 
 
 def _specified(

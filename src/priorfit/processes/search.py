@@ -1,5 +1,6 @@
 """Finding the hyperparameters: many starts on a few rows, and then Newton steps on all."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,6 +16,7 @@ from priorfit.processes.evidence import Conditioned, Observations
 
 _FEW_ROWS = 300
 _DIFFERENCED_ROWS = 500
+_RIVAL = 15.0  # in log likelihood
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +59,7 @@ class Objective:
 
     def minimum(self, start: Floats, tolerance: float | None = None) -> Minimum["Trial"]:
         rows = len(self.data.y)
-        usual = 1e-8 if rows <= _FEW_ROWS else 1e-3
+        usual = 1e-7 if rows <= _FEW_ROWS else 1e-3
         with serial_blas if rows <= _DIFFERENCED_ROWS else nullcontext():
             return minimise(self, start, self.bounds, tolerance or usual, memory=2)
 
@@ -89,10 +91,10 @@ class Trial:
         return gradient[self.free] + slope, curvature[np.ix_(self.free, self.free)] + np.diag(bend)
 
 
-def search(objective: Objective, known: Floats | None = None) -> Minimum[Trial]:
-    """Return the best minimum found for an exact process. `known` is one more place to start."""
+def search(objective: Objective) -> tuple[Minimum[Trial], list[Floats]]:
+    """Return the best minimum found for an exact process, and the other basins that were seen."""
     if not len(objective.free):
-        return objective.minimum(np.empty(0))
+        return objective.minimum(np.empty(0)), []
     few = replace(
         objective, data=objective.data.take(informative_rows(objective.data.nodes, _FEW_ROWS))
     )
@@ -112,10 +114,19 @@ def search(objective: Objective, known: Floats | None = None) -> Minimum[Trial]:
         m.x
         for i, m in enumerate(found)
         if all(abs(m.point.value - other.point.value) > 0.1 for other in found[:i])
-    ][:3] + ([] if known is None else [np.clip(known, *objective.bounds)])
-    return objective.minimum(
-        min(distinct, key=lambda x: objective(x).value) if distinct[1:] else distinct[0]
-    )
+    ][:3]
+    if len(distinct) > 1:
+        distinct.sort(key=lambda x: objective(x).value)
+    return objective.minimum(distinct[0]), distinct[1:]
+
+
+def best_from(objective: Objective, starts: Sequence[Floats]) -> Minimum[Trial]:
+    """Descend from the first start, and from any other that could rival it."""
+    best = objective.minimum(starts[0])
+    for start in starts[1:]:
+        if objective(np.clip(start, *objective.bounds)).value < best.point.value + _RIVAL:
+            best = min(best, objective.minimum(start), key=lambda each: each.point.value)
+    return best
 
 
 def _few_inputs(objective: Objective, typical: Floats) -> list[Floats]:

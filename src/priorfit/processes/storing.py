@@ -29,7 +29,7 @@ def process_contents(fitted: Fitted) -> Contents:
         "settings": {
             k: v if v is None or isinstance(v, float) else repr(v) for k, v in spec.settings.items()
         },
-        "mode": fitted.mode.tolist(),
+        "modes": [mode.tolist() for mode in fitted.modes],
         "converged": bool(fitted.converged),
         "resolution": fitted.resolution and asdict(fitted.resolution),
     }
@@ -67,12 +67,12 @@ def read_process(archive: Archive) -> Fitted:
         },
         saved.priors,
     )
-    layout, mode = spec.layout, np.array(own["mode"], np.float64)
+    layout, modes = spec.layout, np.array(own["modes"], np.float64)
     n, free = (
         layout.model.n,
         [each for each in layout.cov.parameters if not isinstance(each.setting, float)],
     )
-    require(mode.shape == (len(free),) and np.isfinite(mode).all())
+    require(modes.shape[1:] == (len(free),) and np.isfinite(modes).all())
     if own["resolution"]:
         resolution = Resolution(**own["resolution"])
         m, count = resolution.nodes, own["rows"]
@@ -91,7 +91,7 @@ def read_process(archive: Archive) -> Fitted:
             n - count,
             log_weight,
         )
-        return Fitted(spec, data, None, mode, bool(own["converged"]), resolution)
+        return Fitted(spec, data, None, list(modes), bool(own["converged"]), resolution)
     numbers = dict(
         zip(own["numbers"], archive.array("rows.f64", len(own["numbers"]), n), strict=True)
     )
@@ -101,4 +101,4 @@ def read_process(archive: Archive) -> Fitted:
         for (name, levels), at in zip(own["labels"].items(), codes, strict=True)
     }
     chunk = Chunk(numbers, labels, saved.tally.account.kinds, Place(Origin(), range(n)))
-    return Fitted(spec, layout.exact(chunk), chunk, mode, bool(own["converged"]), None)
+    return Fitted(spec, layout.exact(chunk), chunk, list(modes), bool(own["converged"]), None)

@@ -2,6 +2,7 @@
 
 import io
 import os
+import threading
 import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -25,6 +26,7 @@ MAP: dict[str, Any] = {"color": "#0072B2", "linestyle": "-", "linewidth": 1.8}
 GUIDE: dict[str, Any] = {"color": "#777777", "linewidth": 0.8, "zorder": 1}
 ROWS = "#444444"
 SIZE = (5.4, 3.6)
+_DRAWING = threading.Lock()  # Matplotlib's settings and fonts are shared by all threads
 PICTURE_FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")
 
 
@@ -137,7 +139,7 @@ def rendered(draw: Drawing, kind: str) -> bytes:
 
     stream = io.BytesIO()
     settings: Any = {"svg.fonttype": "none", "svg.hashsalt": "0", "text.usetex": False}
-    with mpl.rc_context(settings), warnings.catch_warnings():
+    with _DRAWING, mpl.rc_context(settings), warnings.catch_warnings():
         if kind == "svg":  # the browser's fonts draw its text
             warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure(SIZE)

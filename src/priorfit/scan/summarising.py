@@ -40,6 +40,8 @@ def usable_rows(design: Design, chunk: Chunk) -> tuple[Flags, Account]:
 
 
 def cleaned(design: Design, chunk: Chunk) -> tuple[Chunk, Account]:
+    # A matrix's columns are strided, and two passes over them take longer than one copy.
+    chunk = replace(chunk, numbers={k: np.ascontiguousarray(v) for k, v in chunk.numbers.items()})
     keep, account = usable_rows(design, chunk)
     return chunk if keep.all() else chunk.take(keep), account
 
@@ -94,7 +96,10 @@ def _needs_no_scan(design: Design, chunk: Chunk) -> bool:
         len(chunk) > 10_000
         and chunk.blank is None
         and not (design.formula.inputs or any(each.slopes for each in design.formula.pooled))
-        and not design.noise_columns
+        and all(
+            0 < v.min() <= v.max() < np.inf
+            for v in map(chunk.numbers.__getitem__, design.noise_columns)
+        )
         and all(len(term) == 1 for term in design.formula.terms)
         and not any(isinstance(node, computed) for root in design.roots for node in root.walk())
         and all(labels.codes.min() >= 0 for labels in chunk.labels.values())

@@ -45,7 +45,7 @@ def compiled_products(
             values[i] = column.values[0]
     lower = np.zeros((size, size))
     _accumulate(addresses, steps, shift[0], slopes, scale, places, values, lower)
-    return (np.tril(lower) + np.tril(lower, -1).T)[None]
+    return lower[None]
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -134,6 +134,9 @@ def _accumulate(
     for j in range(width):
         for k in range(j + 1):
             lower[j, k] = upper[k, j]
+    for j in range(len(lower)):
+        for k in range(j):
+            lower[k, j] = lower[j, k]
 
 
 @compiled

@@ -112,7 +112,7 @@ def _summed(work: Callable[[Rows], T], rows: Rows, values: int) -> T:
     """Add up work(slab) over slabs of about this many values, or enough to outweigh their sums."""
     groups, n, d = rows.shape
     cells = sum(len(column.cells) for column in rows.coded)
-    count = -(-n // max(values // d, 2 * d, cells**2 // d))
+    count = -(-n // max(values // d, 2 * d, 4 * cells**2 // d))
     if count == 1:
         return work(rows)
     slabs = (rows[:, n * i // count : n * (i + 1) // count] for i in range(count))
