@@ -13,7 +13,7 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 from oracles import assert_same_fit
 
-from priorfit import Normal, PriorfitError, fit, fit_by
+from priorfit import Normal, PriorfitError, fit, fit_by, gp
 
 MODEL, PRIORS = "y ~ center(x) * g + poly(z, 2)", {"g": Normal(0, 1)}
 
@@ -39,6 +39,22 @@ def test_a_dask_frame(rows):
     assert result.dropped == expected.dropped
     assert_allclose(result.predict(frame), expected.predict(rows))
     pd.testing.assert_frame_equal(*(fit_by("y ~ x", d, by="h").table() for d in (frame, rows)))
+
+
+@pytest.mark.usefixtures("client")
+@pytest.mark.parametrize(
+    "fitted",
+    [
+        lambda data: fit("y ~ x | g + k", data, cluster=["k", "h"]),
+        lambda data: fit("y ~ x + g", data, lags=50),
+        lambda data: fit("y ~ x + (1 | g:k)", data, weights="w"),
+        lambda data: gp("y ~ x", data, mean="g"),
+        lambda data: gp("y ~ x", data, method="approximate"),
+    ],
+)
+def test_second_passes_and_groups(rows, fitted):
+    found, expected = fitted(dd.from_pandas(rows, npartitions=7)), fitted(rows)
+    assert_allclose(found.mle.predict(rows), expected.mle.predict(rows), rtol=1e-4)
 
 
 @pytest.mark.usefixtures("client")

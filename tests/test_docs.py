@@ -10,8 +10,10 @@ import sys
 from pathlib import Path
 
 import pytest
+import typer
 
 import priorfit
+from priorfit.cli.main import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -41,3 +43,17 @@ def test_docstrings():
     ]
     assert sum(result.attempted for result in results) > 10
     assert not sum(result.failed for result in results)
+
+
+def test_the_references_are_complete():
+    api, commands = (
+        (ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("api.md", "commands.md")
+    )
+    fit = priorfit.mean([1, 2, 4])
+    members = [name for each in (fit, fit.mle, fit.map, fit.posterior) for name in dir(each)]
+    for name in [*priorfit.__all__, *members]:
+        assert name.startswith("_") or re.search(rf"[`.]{name}\b", api), name
+    for name, command in typer.main.get_command(app).commands.items():
+        assert f"`priorfit {name} " in commands
+        for option in (own for each in command.params for own in each.opts if own.startswith("--")):
+            assert f"`{option}" in commands, option

@@ -141,7 +141,7 @@ def test_knots_from_too_many_distinct_values_ignore_the_chunking(monkeypatch):
         ("y ~ poly(k, 3)", "3 distinct values"),
         ("y ~ poly(x, 10**9)", "not a number"),
         ("y ~ bs(x, df=99999)", "from 3 to 200"),
-        ("y ~ x + (1 | g)", "not supported"),
+        ("y ~ x - (1 | g)", "term of their own"),
         ("y ~ y + x", "both sides"),
         ("y ~ x z", "backticks"),
         ("y ~ 2 * x", r"inside I\(\)"),

@@ -42,7 +42,7 @@ def test_probabilities_and_combinations_under_flat_priors_are_t(rows):
         ("x * z > 0", "not linear"),
         ("x", "Write 'a > 0.05'"),
         ("x >", "Cannot read"),
-        ("x = 0", "Cannot read"),
+        ("x = 0", "Cannot use"),
         ("", "Cannot read"),
         ("x / 0 > 1", "not linear"),
         ("__import__('os') > 0", "Cannot read"),

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from oracles import assert_same_fit
 
-from priorfit import Normal, PriorfitError, example_path, fit, fit_arrays, load, mean
+from priorfit import Normal, PriorfitError, example_path, fit, fit_arrays, gp, load, mean
 
 FORMAT_1 = Path(__file__).parent / "data/format-1.priorfit"
 
@@ -38,6 +38,25 @@ def assert_works_alike(found, expected, new):
 def test_format_version_1_opens_whole():
     expected, frame = penguin_fit()
     assert_works_alike(load(FORMAT_1), expected, frame[:20])
+
+
+BY_FLIPPER = "body_mass_g ~ flipper_length_mm"
+OTHER_KINDS = {
+    "effects": lambda rows: fit(f"{BY_FLIPPER} + sex | species + year", rows, errors="HC3"),
+    "pooled": lambda rows: fit(f"{BY_FLIPPER} + (sex | species:year)", rows, reml=False),
+    "exact": lambda rows: gp(BY_FLIPPER, rows, kernel="matern32", mean="sex"),
+    "approximate": lambda rows: gp(BY_FLIPPER, rows, method="approximate"),
+}
+
+
+@pytest.mark.parametrize("kind", OTHER_KINDS)
+def test_other_kinds_of_version_1_open_whole(kind):
+    rows = pd.read_csv(example_path("penguins"))
+    found, expected = load(FORMAT_1.with_stem(f"format-1-{kind}")), OTHER_KINDS[kind](rows)
+    pd.testing.assert_frame_equal(
+        found.table()[["mle", "map"]], expected.table()[["mle", "map"]], rtol=1e-3
+    )
+    pd.testing.assert_frame_equal(found.mle.predict(rows), expected.mle.predict(rows), rtol=1e-4)
 
 
 @pytest.mark.parametrize(

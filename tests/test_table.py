@@ -16,8 +16,9 @@ def test_the_table_with_a_prior():
 
 def test_the_table_without_priors():
     lines = str(fit_arrays(range(1, 7), [1, 3, 2, 5, 4, 7])).splitlines()
-    assert " ".join(lines[3].split()) == "MLE = MAP se t p 2.5% 97.5%"
-    assert " ".join(lines[6].split()) == "x0 1.0286 0.2624 3.92 0.017 0.30009 1.7571"
+    assert lines[2].startswith("adjusted R2 0.7418, F(1, 4) = 15.37, p = 0.017")
+    assert " ".join(lines[4].split()) == "MLE = MAP se t p 2.5% 97.5%"
+    assert " ".join(lines[7].split()) == "x0 1.0286 0.2624 3.92 0.017 0.30009 1.7571"
 
 
 def test_digits_resolve_the_error():

@@ -79,19 +79,27 @@ class Labels:
 def combined(columns: Sequence[Labels]) -> tuple[Ints, Ints]:
     """Return each row's combination of levels, or -1, and the codes of those that occur."""
     first, *others = columns
-    occurs = np.zeros(len(first.levels) + 1, dtype=bool)
-    occurs[first.codes] = True
-    occurs = occurs[:-1]  # the last place took the missing ones
-    codes = first.codes if occurs.all() else np.append(np.cumsum(occurs) - 1, -1)[first.codes]
-    table = np.flatnonzero(occurs)[:, None]
+    codes, present = _compacted(first.codes, len(first.levels))
+    table = present[:, None]
     for labels in others:
         size = max(len(labels.levels), 1)
         known = (codes >= 0) & (labels.codes >= 0)
-        found, pairs = pd.factorize((codes * size + labels.codes)[known])
-        codes = np.full(len(codes), -1)
-        codes[known] = found
+        codes = np.where(known, codes * size + labels.codes, -1)
+        if len(table) * size <= 4 * len(codes):
+            codes, pairs = _compacted(codes, len(table) * size)
+        else:
+            codes[known], pairs = pd.factorize(codes[known])
         table = np.column_stack([table[pairs // size], pairs % size])
     return codes, table
+
+
+def _compacted(codes: Ints, size: int) -> tuple[Ints, Ints]:
+    """Number the codes that occur from 0, in order, and return those too. -1 stays -1."""
+    occurs = np.zeros(size + 1, dtype=bool)
+    occurs[codes] = True
+    occurs = occurs[:-1]  # the last place took the missing ones
+    renumbered = codes if occurs.all() else np.append(np.cumsum(occurs) - 1, -1)[codes]
+    return renumbered, np.flatnonzero(occurs)
 
 
 def concatenated(first: Labels, second: Labels) -> Labels:

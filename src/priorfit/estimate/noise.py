@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from priorfit.numerics import Floats, Ints
 from priorfit.numerics.quadrature import adaptive_panels, density_grid, panel_rule
 from priorfit.numerics.roots import rising_root
 from priorfit.priors.distributions import Flat, Univariate
+from priorfit.priors.positive import Positive
 
 _STEPS = np.array([0, 1.5, 3, 5, 8, 16, 64, 256])  # first panel edges, in widths of a peak
 
@@ -153,14 +155,31 @@ def collapsed(count: Ints, rss: Floats, prior: Univariate | None) -> tuple[Float
     """
     if prior is None:
         return -count[:, None] / 2 * np.log(rss), np.log(rss / count[:, None]), np.ones(rss.shape)
-    found = np.empty((3, *rss.shape))
-    for index, value in np.ndenumerate(rss):
-        density = NoiseDensity.of_residuals(count[:1], np.array([value]), prior)
-        sigma, weights = (values[0] for values in density.grid)
-        mean = weights @ sigma**-2
-        slope = value * mean * (weights @ (sigma**-2 / mean - 1) ** 2) / 2
-        found[:, *index] = density.log_integral(), -np.log(mean), slope
-    return found[0], found[1], found[2]
+    found: list[Any] = [np.empty((3, 0))]
+    each = rss.ravel()
+    # These priors are log-concave in log(sigma), so one even grid finds the only peak for any rss.
+    simple = isinstance(prior, Positive) or getattr(prior, "loc", None) == 0
+    together = simple and prior.bounds == (0, np.inf) and each.size and each.all()
+    for own in [each] if together else each[:, None]:
+        density = NoiseDensity.of_residuals(np.full(len(own), count[0]), own, prior)
+        if together:
+            centres, middle = np.log(own / count[0]) / 2, np.median(_landmarks(prior))
+            t, weights = density_grid(
+                density,
+                np.minimum(centres, middle) - 1,
+                np.maximum(centres, middle) + 1,
+                np.zeros(len(own)),
+            )
+            peak = np.take_along_axis(t, weights.argmax(axis=1)[:, None], axis=1)
+            volume = np.log((t[:, 1] - t[:, 0]) / weights.max(axis=1))
+            sigma, height = np.exp(t), density(peak)[:, 0] + volume - count[0] * (centres + 0.5)
+        else:
+            (sigma, weights), height = density.grid, np.array([density.log_integral()])
+        mean = (weights * sigma**-2).sum(axis=1)
+        spread = (weights * (sigma**-2 / mean[:, None] - 1) ** 2).sum(axis=1)
+        found.append([height, -np.log(mean), own * mean * spread / 2])
+    height, v, slope = np.concatenate(found, axis=1).reshape(3, *rss.shape)
+    return height, v, slope
 
 
 @lru_cache(maxsize=32)

@@ -26,7 +26,7 @@ def anova(*fits: Fit, assume_nested: bool = False) -> pd.DataFrame:
     >>> from priorfit import fit
     >>> rows = {"x": [1, 2, 3, 4, 5, 6], "y": [1, 3, 2, 5, 4, 7]}
     >>> anova(fit("y ~ 1", rows), fit("y ~ x", rows))["p"].round(4).tolist()
-    [nan, 0.0173]
+    [nan, 0.0172]
     """
     if len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits):
         raise EstimateError("anova takes two or more fits. For one, use fit.mle.anova().")

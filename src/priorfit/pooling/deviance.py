@@ -46,8 +46,10 @@ class Deviance:
         total.reshape(len(total), -1)[:, :: total.shape[1] + 1][:, :m] += 1.0
         if prior is not None and sigma is not None:
             total[:, m:, m:] += sigma[:, None, None] ** 2 * prior
-        with np.errstate(invalid="ignore"):
+        with np.errstate(all="ignore"):
             self.inverse = plain_inverse_root(total)
+        if not np.isfinite(self.inverse[:, -1, -1]).all():  # the last pivot depends on all others
+            self.inverse[~np.isfinite(self.inverse[:, -1, -1])] = np.nan
         self.integrated, diagonal = m + system.p * restricted, self.inverse.diagonal(0, 1, 2)
         self.misfit, self.df = diagonal[:, -1] ** -2.0, system.count - system.p * restricted
         self.variance = self.misfit / self.df if sigma is None else sigma**2

@@ -70,6 +70,13 @@ class PooledModel(Model):
     @cached_property
     def maximum(self) -> Maximum:
         found = Maximum.of(Likelihood(self.system, self.design.reml, self.known_sigma))
+        # What the groups leave of y is a difference of sums, and has lost its digits by 1e-9.
+        state = found.deviance
+        if not (np.isfinite(state.value[0]) and state.misfit[0] > 1e-9 * self.system.gram[-1, -1]):
+            raise EstimateError(
+                "The groups differ over 30,000 times as much as the noise within them, so pooling "
+                "would change nothing. Check sigma, or use fixed effects, as in y ~ x | g."
+            )
         if not found.converged:
             warnings.warn(NOT_CONVERGED, stacklevel=2)
         return found

@@ -23,6 +23,10 @@ from priorfit.pooling.system import System
 from priorfit.priors.distributions import Univariate
 
 FEWEST_EFFECTIVE = 40
+_LOST = (
+    "The posterior cannot be computed, because the priors and the rows are on very different "
+    "scales. Check the units of the priors."
+)
 _BUDGET = 1e9  # nanoseconds
 
 
@@ -129,12 +133,16 @@ class Pooled(Solution):
             for own, d in self.density.batches(inside)
         ]
         value, means, roots = map(np.concatenate, zip(*each, strict=True))
+        if not np.isfinite(value[(inside == x).all(axis=1)]).any():
+            raise EstimateError(_LOST)
         return np.where((inside == x).all(axis=1), -value / 2, -np.inf), means, roots
 
     @cached_property
     def _nodes(self) -> tuple[Floats, Floats, Floats, Floats]:
         count = int(np.clip(_BUDGET / self.density.system.work / 2, 128, 4096))
-        values, vectors = np.linalg.eigh(self.density.curvature(self.mode))
+        if not np.isfinite(curvature := self.density.curvature(self.mode)).all():
+            raise EstimateError(_LOST)
+        values, vectors = np.linalg.eigh(curvature)
         centre, cov = self.mode, vectors * (2 / np.maximum(np.abs(values), 0.5)) @ vectors.T
         if count >= 512:
             centre, cov = importance.adapted(self._log_density, count // 4, centre, cov)

@@ -57,9 +57,10 @@ def approximate(
         # All the rows can show detail that the sample took for noise. Finer splines fit it.
         if passes == 1 and finest and len(finest.nodes) > 1.4 * len(basis.nodes):
             fine = _summarised(layout, source, finest)
-            basis, data = (finest, fine) if _fits_better(fine, data) else (basis, data)
+            if _fits_better(fine, data):
+                basis, data, x = finest, fine, _shortened(replace(pilot, data=fine), x)
         objective = replace(pilot, data=data)
-        best = objective.minimum(_shortened(objective, x) if passes == 1 else x)
+        best = objective.minimum(x)
         x, values, size = best.x, objective.values(best.x), len(basis.nodes)
         if excess(basis, values) <= 4 or size > 0.8 * MOST_NODES or size <= fewest:
             break

@@ -40,8 +40,6 @@ def usable_rows(design: Design, chunk: Chunk) -> tuple[Flags, Account]:
 
 
 def cleaned(design: Design, chunk: Chunk) -> tuple[Chunk, Account]:
-    # A matrix's columns are strided, and two passes over them take longer than one copy.
-    chunk = replace(chunk, numbers={k: np.ascontiguousarray(v) for k, v in chunk.numbers.items()})
     keep, account = usable_rows(design, chunk)
     return chunk if keep.all() else chunk.take(keep), account
 
@@ -110,8 +108,8 @@ def _refuse_identifiers(chunk: Chunk) -> None:
     if len(chunk) < FEWEST_IDENTIFIERS or chunk.place.rows[0] > 200:  # the first rows tell
         return
     for name, labels in chunk.labels.items():
-        unique = len(labels.levels) >= len(chunk) and len(np.unique(labels.codes)) == len(chunk)
-        if unique and name in chunk.kinds:
+        many = chunk.kinds.get(name) == "label" and len(labels.levels) >= len(chunk)
+        if many and len(np.unique(labels.codes)) == len(chunk):
             raise DataError(
                 f"Column {name!r} has a different label in each of {len(chunk):,} rows, so it is "
                 f"an identifier. Leave it out of the formula (after '.', with - {name}), "

@@ -62,7 +62,7 @@ class Curve(Study):
             found, own = found[own.isin(common)], own[own.isin(common)]
         else:
             ends = (own.min(), own.max()) if span is None else map(_as_number, span)
-            values = np.linspace(*ends, 600).tolist()  # type: ignore[call-overload]
+            values = np.linspace(*ends, 600 if model.design.formula.inputs else 120).tolist()  # type: ignore[call-overload]
 
         def rows(at: Any) -> pd.DataFrame:
             return as_given(model, pd.DataFrame(typical | ({x: at} if x else {}), range(len(at))))

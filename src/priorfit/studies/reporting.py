@@ -101,15 +101,12 @@ def _curve(rows: Inspection) -> Iterator[Picture]:
 
 
 def _convergence(of: Coefficient, source: Source) -> Iterator[Picture]:
-    study = Convergence.over(of, source, 0.95, _points(of, 16))
+    _require_exact(of, "convergence")
+    study = Convergence.over(of, source, 0.95, points_for(of.model, 16))
     if study.table["map"].count() > 1:
         yield _picture("As the rows arrived", study, "MLE and MAP with their intervals.")
         if of.prior:
             yield Picture("The prior fades", study.sentences(), study.plot_share)
-
-
-def _points(of: Coefficient, most: int) -> int:
-    return min(points_for(of.model, most), 6 if of.model.slow else most)
 
 
 def _require_exact(of: Coefficient, method: str) -> None:
@@ -121,7 +118,7 @@ def _sensitivity(of: Coefficient) -> Iterator[Picture]:
     _require_exact(of, "sensitivity")
     level = of.model.coding.terms[of.j] == "Intercept"  # whether a level exceeds 0 is seldom news
     threshold = float(f"{of.prior.quantile(np.array([0.5]))[0]:.6g}") if level and of.prior else 0.0
-    study = Sensitivity(of, threshold, 0.95, _points(of, 15))
+    study = Sensitivity(of, threshold, 0.95, points_for(of.model, 15))
     yield _picture("With a narrower or wider prior", study)
     yield Picture("With the prior centred elsewhere", "", partial(study.plot, varied="centre"))
 
@@ -134,7 +131,7 @@ def _plan(of: Coefficient) -> Iterator[Picture]:
     _require_exact(of, "plan")
     of.require_spread()
     half = float(f"{np.ptp(of.interval(0.95)) / 2:.2g}")
-    yield _picture("Whether to measure more", Plan(of, 0.1, half, 0.95, _points(of, 10)))
+    yield _picture("Whether to measure more", Plan(of, 0.1, half, 0.95, points_for(of.model, 10)))
 
 
 def _residuals(model: Model, rows: Inspection) -> Iterator[Picture]:

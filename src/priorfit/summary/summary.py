@@ -32,11 +32,6 @@ class Summary:
         used, d = np.flatnonzero(self.cell_counts.sum(axis=0)), self.shift.shape[1]
         return {self.cells[i]: d + i for i in used.tolist()}
 
-    def merge(self, other: "Summary") -> "Summary":
-        """Return the summary of both sets of rows, group by group."""
-        places = np.arange(len(self.count))
-        return gather([(self, places), (other, places)], len(places))
-
 
 def gather(parts: list[tuple[Summary, Ints]], groups: int) -> Summary:
     """Add summaries up. Each comes with the distinct places that its groups take in the result."""
@@ -55,7 +50,8 @@ def gather(parts: list[tuple[Summary, Ints]], groups: int) -> Summary:
             if not chosen.any():
                 continue
             at = places[chosen]
-            index = at if part.cells == cells else np.ix_(at, columns, columns)
+            whole = slice(None) if groups == 1 else at  # a slice copies nothing
+            index = whole if part.cells == cells else np.ix_(at, columns, columns)
             piece = part.gram if chosen.all() else part.gram[chosen]
             if adding:
                 piece = translated(piece, exact_sum(part.shift[chosen], -shift[at])) + gram[index]
