@@ -42,10 +42,10 @@ def crossing_between(
     This is the Illinois method. SciPy's root finders take longer to import than a report to write.
     """
     at_a, at_b = function(a), function(b)
-    for _ in range(100):
+    for step in range(100):
         if not at_a or not abs(b - a) > tolerance:
             return b if at_a else a
-        new = b - at_b * (b - a) / (at_b - at_a)
+        new = (a + b) / 2 if step % 3 == 2 else b - at_b * (b - a) / (at_b - at_a)  # it may jump
         if not (value := function(new)):
             return new
         a, at_a = (b, at_b) if value * at_b < 0 else (a, at_a / 2)

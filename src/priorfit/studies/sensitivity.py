@@ -37,6 +37,7 @@ class Sensitivity(Study):
     points: int
     centres: Sequence[float] | None = None
     widths: Sequence[float] | None = None
+    tolerance: float = 1e-9  # of a flip, in steps
     _found: dict[tuple[float, float], Floats] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -128,7 +129,7 @@ class Sensitivity(Study):
         noise = 1e-9 * self._spread
         for a, b in pairwise([*inner, *(side * np.array([1.5, 2.0, 3.0]))]):
             if excess(a) * excess(b) <= 0 and abs(excess(a) - excess(b)) > noise:
-                step = crossing_between(excess, a, b, 1e-2 if self.of.model.slow else 1e-9)
+                step = crossing_between(excess, a, b, 1e-2 if self.of.model.slow else self.tolerance)
                 return self._prior(varied, step)[_VARIED.index(varied)]
         return None
 
