@@ -192,6 +192,17 @@ def test_unpooled_slopes_are_separate_fits():
     assert table["pooled"][1::2].std() < table["unpooled"][1::2].std()
 
 
+def test_shares_of_crossed_factors(crossed):
+    sds = dict.fromkeys(["sd(a)", "sd(x | a)", "sd(b)", "sd(x | b)"], Normal(0.3, 1e-4))
+    table = fit("y ~ x + (x || a) + (x || b)", crossed, priors=sds, sigma=1).effects()
+    each = [np.eye(size)[crossed[name]] for name, size in (("a", 30), ("b", 8))]
+    Z = np.hstack([np.stack([d, d * crossed[["x"]].to_numpy()], 2).reshape(300, -1) for d in each])
+    assert_allclose(table["share"], np.diag(np.linalg.inv(np.eye(76) + 0.09 * Z.T @ Z)), rtol=1e-3)
+    pastes = data_of("Pastes")
+    table = fit("strength ~ (1 | batch/cask)", pastes).effects()
+    assert_allclose(table["unpooled"][:10], pastes.groupby("batch").strength.mean())
+
+
 def test_units_and_origin():
     frame = data_of("sleepstudy")
     base, other = (
@@ -288,6 +299,7 @@ def test_failure_to_converge_is_loud(monkeypatch):
         ("y ~ (I(x + 1e9) | g)", {}, "centre it"),
         ("y ~ (1 | g)", {"priors": {"sd(gg)": Cauchy(0, 1)}}, r"Did you mean 'sd\(g\)'"),
         ("y ~ x + (1 | g)", {"priors": Laplace(0, 1)}, "normal priors"),
+        ("y ~ x + I(2 * x) + (1 | g)", {"priors": Normal(0, 1)}, "cannot settle collinear"),
         ("y ~ (1 | g)", {"cluster": "h"}, "do not combine"),
     ],
 )

@@ -118,7 +118,7 @@ def predict(
     sources = inputs.read_files(files, reading)
     outputs.check_not_input(out, [model, *(file.path for file in sources)])
     saved = priorfit.load(model)
-    predictor = (saved.mle if mle else getattr(saved, "posterior", saved))._predictor(level)
+    predictor = (saved.mle if mle else saved)._predictor(level)
     with inputs.rows_of(sources) as data:
         outputs.write_runs(predictor.of_new(data, is_noisy(interval)), COLUMNS, out)
     if losses := predictor.skipped.losses():

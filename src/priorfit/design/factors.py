@@ -1,5 +1,6 @@
 """Factors: the order of their levels, and the contrasts that turn levels into coefficients."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -109,7 +110,7 @@ class FactorOptions:
 
 
 def plain(label: str) -> str:
-    return folded(label).removesuffix(".") or label
+    return folded(unicodedata.normalize("NFKC", label)).removesuffix(".") or label
 
 
 def natural_order(levels: Iterable[str]) -> list[str]:

@@ -36,15 +36,17 @@ from priorfit.results.draws import Seed, draws_frame, generator
 from priorfit.results.effects import effects_table
 from priorfit.results.mle import LikelihoodEstimate
 from priorfit.results.model import Model
+from priorfit.results.new_rows import RowMap
 from priorfit.results.posterior import (
     ModeEstimate,
     PosteriorEstimate,
     prior_draws,
     prior_predictive,
 )
-from priorfit.results.prediction import Interval
+from priorfit.results.prediction import Predicting
 from priorfit.results.robust import Errors, robust_errors
 from priorfit.results.scoring import LeaveOneOut, log_evidence, score_rows
+from priorfit.results.slips import refuse_slips
 from priorfit.scan.absorbing import merged
 from priorfit.scan.inputs import cluster_columns, source_for, with_arrays
 from priorfit.scan.learning import with_fixed_states
@@ -53,7 +55,7 @@ from priorfit.scan.tally import Account, Tally
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Examined):
+class Fit(Examined, Predicting):
     """The result of `fit`, `fit_arrays` or `mean`. Print it to see the table."""
 
     _design: Design
@@ -80,7 +82,7 @@ class Fit(Examined):
                 )
         if self._priors:
             check_names(self._priors, self._model.prior_names())
-        self._model.check_data()
+        refuse_slips(self._model)
         self._model.check_priors()
         return self
 
@@ -128,16 +130,9 @@ class Fit(Examined):
     def posterior(self) -> PosteriorEstimate:
         return PosteriorEstimate(self._model)
 
-    def predict(
-        self,
-        new: Any = None,
-        *,
-        interval: Interval = "prediction",
-        level: float = 0.95,
-        weights: Any = None,
-    ) -> pd.DataFrame:
-        """Return the posterior's predictions; see `posterior.predict`."""
-        return self.posterior.predict(new, interval=interval, level=level, weights=weights)
+    def _predictor(self, level: float) -> RowMap:
+        """`predict` is the posterior's."""
+        return self.posterior._predictor(level)
 
     def table(self, level: float = 0.95) -> pd.DataFrame:
         """Return the printed table as a frame, with one row per coefficient."""

@@ -21,6 +21,7 @@ from priorfit.report.sheet import Sheet
 from priorfit.results.model import Model
 from priorfit.results.notes import data_notes
 from priorfit.results.presentation import LEGEND, json_ready
+from priorfit.results.slips import refuse_slips
 from priorfit.scan.grouping import NO_ROWS
 from priorfit.scan.tally import Account, Tally
 from priorfit.summary.summary import Summary
@@ -90,7 +91,7 @@ class GroupFits(Mapping[Any, Fit]):
             raise DataError(f"No group could be fitted. {self._models[0]}")
         check_names(self._priors, [n for model in models for n in model.coding.prior_names()])
         for model in models:
-            model.check_data()
+            refuse_slips(model)
         return self
 
     def __len__(self) -> int:

@@ -56,7 +56,7 @@ class PooledFit(Fit):
     def effects(self, level: float = 0.95) -> pd.DataFrame:
         """Return a row per group and varying term, which includes the fixed coefficient.
 
-        `unpooled` is least squares on the group's rows, with all else at its posterior mean.
+        `unpooled` is least squares on the group's rows, less the mean fixed effects.
         `mle` is the estimate at the MLE's variances. `pooled`, `sd`, `lower` and `upper` describe
         the posterior, in which the other groups have the weight `share`.
         """

@@ -9,11 +9,10 @@ import pandas as pd
 from priorfit.design.factors import natural_order
 from priorfit.errors import EstimateError, suggestion
 from priorfit.estimate.inference import tail_levels
-from priorfit.numerics import Floats
 from priorfit.numerics.cholesky import inverse_root
 from priorfit.numerics.mixture import Mixtures
 from priorfit.pooling.model import PooledModel
-from priorfit.pooling.queries import Queries, level_residuals
+from priorfit.pooling.queries import Queries, shares
 from priorfit.pooling.system import times
 from priorfit.report import style
 from priorfit.report.scatter import scatter
@@ -42,14 +41,15 @@ def group_table(model: PooledModel, i: int, level: float) -> pd.DataFrame:
         {i: np.tile(np.eye(k), (size, 1))},
     )
     states, weights = model.solution.states()
-    found, residuals, share = [], np.zeros((size, k)), np.zeros((size, k))
+    found, share = [], np.zeros((size, k))
     for state, weight in zip(states(), weights, strict=True):
         found.append(queries.given(state))
-        residuals += weight * level_residuals(state)[i]
-        share += weight * _share(own, state.roots[i][0])
+        share += weight * shares(state, i)
     means, variances = np.transpose(found, (1, 2, 0))
     pooled = Mixtures(weights, means + start[:, None], np.sqrt(variances))
-    # Least squares on a group's own rows moves on from the pooled estimate by (Z'Z)^-1 Z'e.
+    # On its own rows, a group's effects are (Z'Z)^-1 Z'e, where e is what the fixed effects leave.
+    centre = model.solution.whitened_mean
+    residuals = model.system.with_rest(i) @ np.append(-centre, 1.0)
     root, inflation = inverse_root(own)
     alone = np.where(
         inflation[:, None] < 1e12, times(root, times(root.mT, residuals[..., None]))[..., 0], np.nan
@@ -61,7 +61,7 @@ def group_table(model: PooledModel, i: int, level: float) -> pd.DataFrame:
         "level": np.array(labels, dtype=object)[each],
         "term": np.tile(np.array(factor.names, dtype=object), size),
         "n": model.levels.counts[factor.label][each],
-        "unpooled": pooled.mean()[0] + alone.ravel(),
+        "unpooled": (fixed @ np.append(1.0, centre) + alone).ravel(),
         "mle": start + queries.given(model.maximum.state)[0],
         "pooled": pooled.mean()[0],
         "sd": pooled.sd()[0],
@@ -71,12 +71,6 @@ def group_table(model: PooledModel, i: int, level: float) -> pd.DataFrame:
     }
     order = model.levels.positions(factor.label, natural_order(labels))
     return pd.DataFrame(columns).iloc[(order[:, None] * k + np.arange(k)).ravel()]
-
-
-def _share(own: Floats, root: Floats) -> Floats:
-    """Return the diagonal of (Z'Z + P)^-1 P = (I + L L' Z'Z)^-1 for each level."""
-    total = np.eye(len(root)) + times(root @ root.T, own)
-    return np.einsum("lii->li", 1 / total if len(root) == 1 else np.linalg.inv(total))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

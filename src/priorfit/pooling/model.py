@@ -108,12 +108,8 @@ class PooledModel(Model):
     def check_priors(self) -> None:
         if not (self.factors and self.given[0]):  # a faulty group term is refused here too
             return
-        learnt = any(isinstance(prior, EmpiricalBayes) for prior, _ in self.blocks)
-        if learnt or self.beliefs.sampled or len(self.beliefs.conjugate.rows):
-            raise PriorError(
-                "With (1 | g), coefficients take flat and normal priors without bounds. "
-                "Use Normal, MultivariateNormal or Weak."
-            )
+        if any(isinstance(prior, EmpiricalBayes) for prior, _ in self.blocks):
+            raise PriorError("EmpiricalBayes does not combine with (1 | g). Use Normal or Weak.")
         self._given_sds  # noqa: B018
 
     @cached_property
@@ -177,9 +173,7 @@ class PooledModel(Model):
 
     @cached_property
     def solution(self) -> Pooled:
-        normal = self.beliefs.normal
-        rows = normal.rows @ self.whitening[:-1]
-        rows = np.column_stack([rows[:, 1:], normal.targets - rows[:, 0]])
+        rows = self.prior_rows(self.whitening)
         density = Density(
             self.system, self.pivots, list(self.sd_priors.values()), self.beliefs, rows.T @ rows
         )

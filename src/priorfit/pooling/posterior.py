@@ -161,6 +161,10 @@ class Pooled(Solution):
         return self._nodes[1]
 
     @property
+    def whitened_mean(self) -> Floats:
+        return self.weights @ self._nodes[2]
+
+    @property
     def effective(self) -> float:
         return float(1 / (self.weights @ self.weights))
 

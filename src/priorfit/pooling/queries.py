@@ -59,16 +59,20 @@ class Queries:
         return -(loadings @ root[0, :, -1]) / root[0, -1, -1], variance * state.variance[0]
 
 
-def level_residuals(state: Deviance) -> list[Floats]:
-    """Return, for each factor (levels, k), Z' times the residuals of the fit with all effects."""
-    system = state.system
-    own, rest = (
-        system.own[system.first],
-        state.scaled(state.residual[:, :, None], back=True)[0, :, 0],
-    )
-    sums = (system.across @ rest).reshape(len(own), -1, 1)
-    effects = times(state.level_variances[0], sums)
-    others = system.gram @ rest - system.across.T @ effects.ravel()
-    found = {i: others[span].reshape(system.own[i].shape[:2]) for i, span in system.spans.items()}
-    found[system.first] = (sums - times(own, effects))[..., 0]
-    return [found[i] for i in range(len(found))]
+def shares(state: Deviance, i: int) -> Floats:
+    """Return (levels, k): the diagonal of (P + Z'Z)^-1 P for a factor, with P the prior precision.
+
+    Z holds every factor, so a level whose rows the others could explain leans more on its prior.
+    """
+    system, root = state.system, state.roots[i][0]
+    m, k = system.effects, len(root)
+    if i != system.first:
+        rows = state.inverse[0, system.spans[i], :m].reshape(-1, k, m)
+        return np.einsum("ab,lbc,ca->la", root, rows @ rows.mT, np.linalg.inv(root))
+    total = np.eye(k) + times(root @ root.T, system.own[i])
+    alone = np.asarray(1 / total if k == 1 else np.linalg.inv(total), np.float64)
+    if m:
+        others = state.scaled(state.inverse[:, :, :m].copy(), back=True)
+        forms = quadratics(system.across, k, others @ others.mT)[0]
+        alone = alone + times(times(state.level_variances[0], forms), alone)
+    return alone.diagonal(0, 1, 2)

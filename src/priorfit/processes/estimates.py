@@ -1,6 +1,6 @@
 """`GaussianProcess.mle` and `GaussianProcess.map`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any, cast
 
@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from priorfit.data.source import Source
 from priorfit.errors import EstimateError, suggestion
 from priorfit.estimate.inference import tail_levels
 from priorfit.numerics import Flags, Floats
@@ -134,6 +135,18 @@ class ProcessEstimate(Predicting):
             return [mean, sd, mean - z * sd, mean + z * sd]
 
         return self._rows(work, len(COLUMNS))
+
+    def _left_out(self, source: Source) -> Iterator[Floats]:
+        """Yield each fitted row's residual and variance when the others predict it."""
+        own = self._conditioned
+
+        def work(run: Run) -> list[Floats]:
+            mean, variance = own.marginals(*self._layout.columns(run))
+            noise = own.values[-1] ** 2 * run.noise
+            spare = np.maximum(1 - variance / noise, 1e-6)
+            return [(run.response - run.combined[:, 0] - mean) / spare, noise / spare]
+
+        return self._rows(work, 2).of_observed(source)
 
     def sample(
         self,

@@ -23,6 +23,7 @@ from priorfit.processes.evidence import Observations
 from priorfit.processes.rows import Layout, Survey
 from priorfit.processes.search import Objective, search
 from priorfit.results.model import Model
+from priorfit.results.slips import refuse_slips
 from priorfit.scan.tally import Tally
 
 EXACT_ROWS = (3_000, 5_000)  # by default, with up to two inputs and with more
@@ -129,7 +130,7 @@ def _specified(
     given: Mapping[Name, Prior | float],
 ) -> Specification:
     model = Model(design, survey.tally, {}, None)
-    model.check_data()
+    refuse_slips(model)
     fit, weight = model.fit, model.summary.gram.high[0, 0, 0]
     squares = fit.total_ss[0] if mean == "0" else fit.rss[0] or fit.centred_ss[0]
     if model.n < 3 or not squares:

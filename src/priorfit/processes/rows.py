@@ -10,7 +10,6 @@ from priorfit.data.columns import Chunk, stacked
 from priorfit.data.source import Held, Source
 from priorfit.design.design import Design
 from priorfit.design.expressions import finite_values
-from priorfit.errors import PriorError
 from priorfit.numerics import Floats
 from priorfit.processes.covariance import Covariance
 from priorfit.processes.evidence import Observations
@@ -95,14 +94,7 @@ class Layout:
 
     @cached_property
     def prior(self) -> Floats:
-        beliefs = self.model.beliefs
-        if beliefs.sampled or len(beliefs.conjugate.rows):
-            raise PriorError(
-                "The mean of a Gaussian process takes flat and normal priors without bounds. "
-                "Use Normal, MultivariateNormal or Weak."
-            )
-        rows = beliefs.normal.rows @ self.basis[:-1]
-        return np.column_stack([rows[:, 1:], beliefs.normal.targets - rows[:, 0]])
+        return self.model.prior_rows(self.basis)
 
     def runs(self, chunk: Chunk, rows: int = 100_000) -> Iterator[Run]:
         projection = Projection(self.model, self.basis, None)

@@ -1,8 +1,9 @@
 """A summary and its priors, solved: what every view of a fit draws on."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from copy import copy
 from functools import cached_property, lru_cache
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -10,10 +11,8 @@ import pandas as pd
 
 from priorfit.design.coding import coding_of
 from priorfit.design.design import Design
-from priorfit.design.expressions import Factor
-from priorfit.design.factors import lookalikes
 from priorfit.design.limits import MOST_SHOWN_LEVELS
-from priorfit.errors import DataError, EstimateError, listing
+from priorfit.errors import DataError, EstimateError, PriorError, listing
 from priorfit.estimate.beliefs import Beliefs
 from priorfit.estimate.comparison import (
     POSTERIOR_COLUMNS,
@@ -79,40 +78,6 @@ class Model:
         other.__dict__.update(changes)
         return other
 
-    def check_data(self) -> None:
-        """Refuse labels that look alike, and columns whose squares have underflowed."""
-        every: dict[Factor, Sequence[str]] = {**self.coding.levels}
-        for each in self.groupings:
-            every[each.factors[0]] = own = self.levels.levels[each.label] if self.levels else ()
-            if self.effects and len(own) == self.n > 1:
-                raise DataError(
-                    f"{each.label} has a different level in each of {self.n:,} rows, so it is an "
-                    "identifier, and its effects would leave nothing to fit. Leave it out."
-                )
-        for factor, levels in every.items():
-            options = factor.options
-            settled = options.ignore_case is not None or options.levels is not None
-            if not (settled or factor.label in self.account.declared) and (
-                pair := lookalikes(levels)
-            ):
-                name = factor.arguments[0].label
-                raise DataError(
-                    f"Column {name!r} has the labels {pair[0]!r} and {pair[1]!r}, which differ "
-                    f"only in letter case, spacing or a final period. Merge such labels with "
-                    f"C({name}, ignore_case=True), or keep them with C({name}, ignore_case=False)."
-                )
-        gram, shift = self.summary.gram.high, self.summary.shift
-        total = gram[:, 0, 0].sum()
-        if gram.diagonal(0, 1, 2).min() > 1e-220 * total:
-            return
-        size = np.einsum("gi->i", np.abs(gram[:, 0])) / total
-        size[: shift.shape[1]] += np.einsum("gi->i", np.abs(shift))
-        if np.any((size > 0) & (size < 1e-110) & (np.einsum("gii->i", gram) < 1e-220 * total)):
-            raise DataError(
-                "A column is too small to square in floating point. "
-                "Rescale it to above 1e-100, for example with I(x * 1e100)."
-            )
-
     def check_priors(self) -> None:
         """Refuse priors that do not suit their coefficients or each other. No row matters here."""
         if any(isinstance(prior, Joint) for prior, _ in self.blocks):
@@ -142,6 +107,22 @@ class Model:
         matrix[self.summary.shift.shape[1] - 1, -1] = 1.0
         return self.effects.of_columns(matrix)
 
+    def prior_rows(self, basis: Floats) -> Floats:
+        """Return the normal priors as rows [A, a] that say A c ~ N(a, I), for b = basis [1, c]."""
+        beliefs, aliased = self.beliefs, self.moments.solved.aliased[0]
+        if beliefs.sampled or len(beliefs.conjugate.rows):
+            raise PriorError(
+                "With (1 | g) or a Gaussian process, coefficients take flat and normal priors "
+                "without bounds. Use Normal, MultivariateNormal or Weak."
+            )
+        if (beliefs.normal.rows @ self.moments.solved.directions[0, :-1][:, aliased]).any():
+            raise PriorError(
+                f"With (1 | g) or a Gaussian process, priors cannot settle collinear columns. "
+                f"Leave out {listing(compress(self.coding.names, aliased))}."
+            )
+        rows = beliefs.normal.rows @ basis[:-1]
+        return np.column_stack([rows[:, 1:], beliefs.normal.targets - rows[:, 0]])
+
     def refuse_effects(self, what: str) -> None:
         if self.effects:
             raise EstimateError(
@@ -150,7 +131,7 @@ class Model:
             )
 
     @cached_property
-    def pooled(self) -> Moments:
+    def overall(self) -> Moments:
         """The cross-products before any fixed effects are taken out."""
         gram, origin = self.coding.cross_products(self.summary)
         return Moments(gram, origin, self.summary.count, self.coding.intercept)
@@ -158,18 +139,18 @@ class Model:
     @cached_property
     def moments(self) -> Moments:
         if not self.effects:
-            return self.pooled
+            return self.overall
         within, least = self.effects.within, self.effects.least_sizes
         gram, origin = self.coding.cross_products(within)
         slopes = self.coding.on_summary(within, np.eye(len(self.coding.names)))
         floor = np.append(np.sqrt(least**2 @ slopes**2), least[within.shift.shape[1] - 1])
-        sizes = np.maximum(floor, column_sizes(self.pooled.gram, origin))
+        sizes = np.maximum(floor, column_sizes(self.overall.gram, origin))
         return Moments(gram, origin, within.count, True, sizes)
 
     @property
     def whole(self) -> LeastSquares:
         """What holds the sums of squares of y itself."""
-        return self.pooled.solved
+        return self.overall.solved
 
     @cached_property
     def term_columns(self) -> dict[str, Flags]:

@@ -87,7 +87,7 @@ def collinearity(model: Model) -> Iterator[str]:
             yield f"{names[j]!r} is {cause}, so it has no MLE."
         if len(aliased) > 5:
             yield f"Also collinear, with no MLE: {listing(names[aliased[5:]])}."
-    if not model.obstacle and model.solution.undetermined.any():
+    if not (model.obstacle or model.design.formula.pooled) and model.solution.undetermined.any():
         yield "A column with no MLE and no MAP is left out. A proper prior gives it a MAP."
 
 

@@ -135,7 +135,7 @@ def anova_frame(labels: list[str], rows: list[tuple[int, float, float, float]]) 
 
 def inflation(model: Model) -> "pd.Series[float]":
     """Return 1 / (1 - R2) for each column regressed on the others."""
-    fit, moments = model.fit, model.pooled
+    fit, moments = model.fit, model.overall
     means, sds = moments.means_and_sds()
     variances = sds**2 * (model.n - 1) / model.n + (0 if moments.intercept else means**2)
     found = fit.unit_se()[0] ** 2 * variances[:-1] * moments.gram.high[0, 0, 0]

@@ -46,7 +46,10 @@ class Account:
             "totals": "of totals",
         }
         parts = [
-            f"{plural(n, 'row')} {wording.get(why, why)}" for why, n in sorted(self.dropped.items())
+            plural(n, "empty row")
+            if why == "empty"
+            else f"{plural(n, 'row')} {wording.get(why, why)}"
+            for why, n in sorted(self.dropped.items())
         ]
         return f"Dropped {'; '.join(parts)}." if parts else ""
 

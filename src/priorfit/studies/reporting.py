@@ -102,7 +102,7 @@ def _curve(rows: Inspection) -> Iterator[Picture]:
 
 def _convergence(of: Coefficient, source: Source) -> Iterator[Picture]:
     _require_exact(of, "convergence")
-    study = Convergence.over(of, source, 0.95, points_for(of.model, 16))
+    study = Convergence.over(of, source, 0.95, points_for(of.model, 14))
     if study.table["map"].count() > 1:
         yield _picture("As the rows arrived", study, "MLE and MAP with their intervals.")
         if of.prior:
@@ -118,7 +118,7 @@ def _sensitivity(of: Coefficient) -> Iterator[Picture]:
     _require_exact(of, "sensitivity")
     level = of.model.coding.terms[of.j] == "Intercept"  # whether a level exceeds 0 is seldom news
     threshold = float(f"{of.prior.quantile(np.array([0.5]))[0]:.6g}") if level and of.prior else 0.0
-    study = Sensitivity(of, threshold, 0.95, points_for(of.model, 15), tolerance=1e-4)
+    study = Sensitivity(of, threshold, 0.95, points_for(of.model, 13), tolerance=3e-4)
     yield _picture("With a narrower or wider prior", study)
     yield Picture("With the prior centred elsewhere", "", partial(study.plot, varied="centre"))
 

@@ -129,7 +129,9 @@ class Sensitivity(Study):
         noise = 1e-9 * self._spread
         for a, b in pairwise([*inner, *(side * np.array([1.5, 2.0, 3.0]))]):
             if excess(a) * excess(b) <= 0 and abs(excess(a) - excess(b)) > noise:
-                step = crossing_between(excess, a, b, 1e-2 if self.of.model.slow else self.tolerance)
+                step = crossing_between(
+                    excess, a, b, 1e-2 if self.of.model.slow else self.tolerance
+                )
                 return self._prior(varied, step)[_VARIED.index(varied)]
         return None
 
