@@ -66,7 +66,7 @@ class Drawn:
 
     def page(self, more: Mapping[str, str]) -> Page:
         spec, sheet = self.fitted.spec, presenting.sheet(self.fitted, self.mle, self.mode, 0.95)
-        given = {**spec.settings, **spec.priors}
+        given: dict[Any, object] = {**spec.settings, **spec.priors}
         facts = record(
             spec.design, spec.tally.account, self.layout.model.n, given, spec.settings.get("sigma")
         )
