@@ -15,6 +15,10 @@ def mixture_quantile(weights: Floats, means: Floats, sds: Floats, level: float) 
     if level > 0.5:  # the lower tail is where the normal distribution function is accurate
         return -mixture_quantile(weights, -means, sds, 1 - level)
     z = ndtri(level)
+    if means.size > 10_000 and means.shape == sds.shape:  # far nodes matter only to moments
+        used = np.flatnonzero(weights.max(axis=0) > 1e-12 * level)
+        own = slice(used[0], used[-1] + 1)
+        weights, means, sds = weights[:, own], means[..., own], sds[..., own]
     if weights.shape[1] == 1:
         return (means + z * sds)[..., 0]
 

@@ -68,7 +68,9 @@ def exact_products(rows: Rows, shift: Floats) -> Double:
     def cut(values: Double, scale: Floats | None) -> tuple[list[Floats], list[Floats]]:
         values = values if scale is None else values * scale
         parts, rests = slices(values.high, rows.shape[1], axis=1)
-        return parts, [rest + values.low for rest in rests[1:]]
+        for rest in rests[1:]:
+            rest += values.low
+        return parts, [*rests[1:], parts[1] + rests[1] / 2]
 
     (widened,) = prepared(replace(rows, weights=None), np.zeros(shift.shape)).dense
     dense = cut(exact_sum(widened, -shift[:, None]), None if root is None else root[..., None])
@@ -84,7 +86,7 @@ def exact_products(rows: Rows, shift: Floats) -> Double:
     # A = s1 + s2 + s3 + r3 = s1 + s2 + r2. `half` plus its transpose is A'A. Only the products
     # with a remainder are rounded, and they are 2^-53 of the total or less.
     s1, s2, s3, r2, r3 = piece(0, 0), piece(0, 1), piece(0, 2), piece(1, 0), piece(1, 1)
-    half = Double.of(products(s1, r3) + products(s2, r2) + products(r2, r2) / 2)
+    half = Double.of(products(s1, r3) + products(piece(1, 2), r2))  # that piece is s2 + r2 / 2
     half = half + products(s2, s2) / 2 + products(s1, s3) + products(s1, s2) + products(s1, s1) / 2
     return half + half.mT
 

@@ -49,7 +49,7 @@ def summarise(rows: Rows, precisely: bool = False) -> Summary:
         gram = Double.of(quick) if guess is None else sheared(Double.of(quick), guess)
         if poor.any():
             again = rows if poor.all() else rows[poor]
-            gram[poor] = _summed(partial(exact_products, shift=shift[poor]), again, 65_536)
+            gram[poor] = _summed(partial(exact_products, shift=shift[poor]), again, 131_072)
             _finite(gram.high)
     cells = tuple(cell for column in rows.coded for cell in column.cells)
     return Summary(count, log_weight, shift, cells, cell_counts, gram)
