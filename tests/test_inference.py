@@ -122,6 +122,12 @@ def test_robust_errors_on_collinear_offsets(panel):
     close(moved[1:], both(panel, "HC3", "y ~ x + z")[1].bse[1:], rtol=1e-8)
 
 
+def test_robust_errors_of_raw_powers(panel):
+    panel["t"] = 2000 + panel.x
+    raw = fit("y ~ t + I(t**2) + I(t**3)", panel, errors="HC3").mle.t.iloc[3]
+    close(raw, both(panel, "HC3", "y ~ x + I(x**2) + I(x**3)")[1].tvalues.iloc[3], rtol=1e-5)
+
+
 def test_robust_errors_that_do_not_exist(panel):
     panel.loc[0, "g"] = "z"
     result = fit(FORMULA, panel, errors="HC3")

@@ -2,6 +2,8 @@
 
 import json
 import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -246,6 +248,25 @@ def test_parts_add_up(crossed, tmp_path):
         assert_allclose(other.mle.loglik, whole.mle.loglik, rtol=1e-11)
         assert_allclose(other.mle.se, whole.mle.se, rtol=1e-5)
         assert_allclose(other.predict(rows[:5]), whole.predict(rows[:5]), rtol=1e-4)
+
+
+def test_the_command_saves_a_first_wave_and_updates_it(tmp_path):
+    def run(*words):
+        command = [sys.executable, "-m", "priorfit", *words]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+
+    frame = data_of("sleepstudy")
+    frame[frame.Days == 0].to_csv(tmp_path / "first.csv")
+    frame[frame.Days > 0].to_csv(tmp_path / "later.csv")
+    assert (
+        "rows alone give no estimates"
+        in run("fit", "first.csv", SLEEP, "--ml", "--save", "fit").stderr
+    )
+    found = json.loads(
+        run("update", "fit", "later.csv", "--json", "--effects", "groups.csv").stdout
+    )
+    assert_allclose(found["mle"]["loglik"], CASES["sleepstudy_correlated"]["ML"]["loglik"])
+    assert len(pd.read_csv(tmp_path / "groups.csv")) == 36
 
 
 def test_tests():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,7 @@ from priorfit.fits.fit import Fit
 from priorfit.fits.groups import GroupFits
 from priorfit.numerics import Floats
 from priorfit.report.coefficients import frame_sheet
-from priorfit.report.sheet import Sheet, number, wrapped
+from priorfit.report.sheet import Sheet, number, printable, wrapped
 from priorfit.report.style import picture_format
 from priorfit.results.checks import Checks
 from priorfit.results.presentation import json_ready
@@ -33,6 +34,13 @@ def deliver(
         output.json, output.level, save=output.save
     ):
         raise EstimateError("--ask, --test, --anova, --vif and --effects are for linear fits.")
+    if output.save and isinstance(result, Fit) and (reason := result._model.too_little):
+        result.save(output.save)  # later rows may make up for it
+        print(
+            f"Saved, though these rows alone give no estimates. {printable(reason)}",
+            file=sys.stderr,
+        )
+        return
     extras = _extras(result, output, checks) if isinstance(result, Fit) else {}
     if output.json:
         text = json_text(result.to_dict(output.level) | {k: v for k, (v, _) in extras.items()})

@@ -17,7 +17,7 @@ from priorfit.errors import DataError
 
 FORMAT, VERSION = "priorfit", 1
 _HEADER = "fit.json"
-_LARGEST_HEADER = 1 << 30
+_USUAL_HEADER = 64 << 20
 _TYPES = {"f64": "<f8", "i64": "<i8"}
 
 
@@ -47,8 +47,10 @@ def is_saved_fit(path: str | os.PathLike[str]) -> bool:
 class Archive:
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self.archive = archive
+        # The names of levels can fill a large header, but never pack as tightly as a bomb does.
+        most = max(_USUAL_HEADER, 50 * archive.getinfo(_HEADER).compress_size)
         with archive.open(_HEADER) as member:
-            self.header = json.loads(member.read(_LARGEST_HEADER))
+            self.header = json.loads(member.read(most))
         require(self.header["format"] == FORMAT and self.header["version"] >= 1)
         if self.header["version"] > VERSION:
             raise _NewerError(self.header["version"])

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from itertools import pairwise, permutations
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -28,6 +29,8 @@ def anova(*fits: Fit, assume_nested: bool = False) -> pd.DataFrame:
     >>> anova(fit("y ~ 1", rows), fit("y ~ x", rows))["p"].round(4).tolist()
     [nan, 0.0172]
     """
+    if len(fits) == 1 and isinstance(listed := cast(object, fits[0]), list | tuple):
+        fits = tuple(listed)
     if len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits):
         raise EstimateError("anova takes two or more fits. For one, use fit.mle.anova().")
     if any(fit._design.formula.pooled for fit in fits):

@@ -67,6 +67,14 @@ class PooledModel(Model):
         check_identified(system, bool(self.known_sigma))
         return system
 
+    @property
+    def too_little(self) -> str | None:
+        try:
+            self.system  # noqa: B018
+        except EstimateError as error:
+            return str(error)
+        return None
+
     @cached_property
     def maximum(self) -> Maximum:
         found = Maximum.of(Likelihood(self.system, self.design.reml, self.known_sigma))

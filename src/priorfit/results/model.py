@@ -97,6 +97,11 @@ class Model:
         """Whether the posterior takes many draws, so that each other prior costs a new run."""
         return bool(self.beliefs.sampled)
 
+    @property
+    def too_little(self) -> str | None:
+        """Why there is not even an MLE. Least squares always has one."""
+        return None
+
     def prior_names(self) -> list[str]:
         return self.coding.prior_names()
 

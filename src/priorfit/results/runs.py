@@ -15,6 +15,7 @@ from priorfit.design.cleaning import precisions, usable
 from priorfit.design.design import merged_kinds
 from priorfit.design.encoding import Encoder
 from priorfit.errors import DataError, suggestion
+from priorfit.estimate.least_squares import column_sizes
 from priorfit.numerics import Flags, Floats, Ints
 from priorfit.numerics.folding import fold
 from priorfit.results.model import Model
@@ -159,8 +160,12 @@ def observed_rows(model: Model, chunk: Chunk) -> tuple[Flags, Floats]:
 
 def require_fitted_rows(model: Model, count: int, rss: float) -> None:
     """Check rows that were passed again by their number and their squared residuals."""
-    fitted = model.fit.rss[0]
-    allowed = 1e-6 * fitted + 1e-13 * np.sqrt(fitted * model.whole.total_ss[0])
+    fitted, moments = model.fit.rss[0], model.overall
+    # A residual is rounded at the size of y and of the terms that are taken from it.
+    terms = column_sizes(moments.gram, moments.origin)[0, 1 - moments.intercept :]
+    allowed = 1e-6 * fitted + 1e-14 * np.sqrt(fitted) * (
+        terms @ np.abs([*model.fit.coef[0, :-1], 1])
+    )
     if count != model.n or not abs(rss - fitted) <= allowed:
         raise DataError(
             f"These {count:,} usable rows are not the {model.n:,} that were fitted. "
