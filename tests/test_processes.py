@@ -184,6 +184,15 @@ def test_repeated_and_irrelevant_inputs():
     assert np.std(process.predict(rows)["mean"] - np.sin(rows.x)) < 0.07
 
 
+@pytest.mark.parametrize("n", [400, 1100])
+def test_the_order_of_tied_rows_does_not_matter(n):
+    random = np.random.default_rng(0)
+    x = random.integers(0, 50, n)
+    frame = pd.DataFrame({"x": x, "y": np.sin(x / 20) + random.normal(size=n)})
+    one, other = (gp("y ~ x", own, kernel="matern32").map.coef for own in (frame, frame[::-1]))
+    assert_allclose(one, other, rtol=1e-6)
+
+
 def test_jitter_is_reported():
     rows = wave(200, noise=0)
     process = gp("y ~ x", rows, kernel="se(amplitude=1, length_scale=2)", sigma=1e-12)

@@ -40,7 +40,7 @@ def approximate(
 ) -> tuple[Observations, Minimum[Trial], Resolution]:
     """Fit a sample exactly, choose a basis for that fit, and check it against the fit of all."""
     cov, n = layout.cov, layout.model.n
-    pilot = Objective(sample.take(informative_rows(sample.nodes, _PILOT_ROWS)), cov, True)
+    pilot = Objective(informative_rows(sample, _PILOT_ROWS), cov, True)
     x, check, fewest = search(pilot)[0].x, sample.nodes[:: len(sample.y) // 400 + 1], 0
     typical = 1 / np.mean(1 / sample.noise)
 

@@ -16,6 +16,7 @@ from priorfit.processes.evidence import Conditioned, Observations
 
 _FEW_ROWS = 300
 _DIFFERENCED_ROWS = 500
+_CHEAP_ROWS = 1000
 _RIVAL = 15.0  # in log likelihood
 
 
@@ -59,7 +60,8 @@ class Objective:
 
     def minimum(self, start: Floats, tolerance: float | None = None) -> Minimum["Trial"]:
         rows = len(self.data.y)
-        usual = 1e-7 if rows <= _FEW_ROWS else 1e-3
+        # A gain of g is sqrt(2 g) standard errors. Each further step costs rows**3.
+        usual = 1e-7 if rows <= _CHEAP_ROWS else 1e-3
         with serial_blas if rows <= _DIFFERENCED_ROWS else nullcontext():
             return minimise(self, start, self.bounds, tolerance or usual, memory=2)
 
@@ -95,9 +97,7 @@ def search(objective: Objective) -> tuple[Minimum[Trial], list[Floats]]:
     """Return the best minimum found for an exact process, and the other basins that were seen."""
     if not len(objective.free):
         return objective.minimum(np.empty(0)), []
-    few = replace(
-        objective, data=objective.data.take(informative_rows(objective.data.nodes, _FEW_ROWS))
-    )
+    few = replace(objective, data=informative_rows(objective.data, _FEW_ROWS))
     with serial_blas:
         starts = np.clip(_starts(objective), *objective.bounds)
         order = np.argsort([few(start).value for start in starts])
@@ -171,17 +171,20 @@ def _with_one_more(objective: Objective, x: Floats) -> Minimum[Trial] | None:
         return objective.minimum(min(starts, key=lambda start: objective(start).value), 0.01)
 
 
-def informative_rows(X: Floats, count: int) -> Ints:
+def informative_rows(data: Observations, count: int) -> Observations:
     """Choose rows at random, which show long scales, and in a few clumps, which show short ones."""
+    X = data.nodes
     if len(X) <= count:
-        return np.arange(len(X))
-    # Ordering by value makes the choice independent of the order of the rows.
-    order = np.lexsort(X.T)[np.random.default_rng(0).permutation(len(X))]
-    scaled = X / np.maximum(X.std(axis=0), 1e-300)
-    clumps = [np.argsort(((scaled - scaled[i]) ** 2).sum(axis=1))[: count // 12] for i in order[:4]]
-    return np.array(
-        list(dict.fromkeys([*np.concatenate(clumps).tolist(), *order[:count].tolist()]))[:count]
-    )
+        return data
+    # Ordering by value, ties included, makes the choice independent of the order of the rows.
+    order = np.lexsort([data.y, *X.T])[np.random.default_rng(0).permutation(len(X))]
+    scaled = X[order] / np.maximum(X[order].std(axis=0), 1e-300)
+    clumps = [
+        np.argsort(((scaled - centre) ** 2).sum(axis=1), kind="stable")[: count // 12]
+        for centre in scaled[:4]
+    ]
+    chosen = dict.fromkeys([*np.concatenate(clumps).tolist(), *range(count)])
+    return data.take(order[list(chosen)[:count]])
 
 
 def _starts(objective: Objective) -> Floats:
