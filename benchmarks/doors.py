@@ -70,7 +70,7 @@ def arrays():
     gaps[::100, 3] = np.nan
 
     def ridge(X, w=None):
-        keep = ~np.isnan(X[:, 3]) if X is gaps else slice(None)
+        keep = ~np.isnan(X).any(axis=1) if X is gaps else slice(None)
         return Ridge(0, solver="cholesky").fit(X[keep].astype(float, copy=False), y[keep], w).coef_
 
     for name, own, weights in (

@@ -147,9 +147,15 @@ class Chunk:
         return self._selected(slice(start, stop), self.place.rows[start:stop])
 
     def _selected(self, at: Ints | slice, numbered: range | Ints) -> "Chunk":
+        def selected(values: Numbers) -> Numbers:
+            # take first copies a column of a row-major matrix, which pays if most rows stay.
+            if isinstance(at, slice) or 2 * len(at) < len(values):
+                return values[at]
+            return values.take(at)
+
         return replace(
             self,
-            numbers={name: values[at] for name, values in self.numbers.items()},
+            numbers={name: selected(values) for name, values in self.numbers.items()},
             labels={name: replace(c, codes=c.codes[at]) for name, c in self.labels.items()},
             place=Place(self.place.origin, numbered),
             blank=None,

@@ -40,7 +40,9 @@ def prepared(rows: Rows, shift: Floats, guess: Floats | None = None) -> Rows:
 
 def products(a: Rows, b: Rows) -> Floats:
     """Return A'B, of shape (g, q, q), for prepared rows with the same codes."""
-    dense: Floats = a.dense[0].mT @ b.dense[0]
+    left, right = a.dense[0].mT, b.dense[0]
+    # matmul keeps the GIL when its result is small, however long the sums. dot never does.
+    dense: Floats = np.dot(left[0], right[0])[None] if len(left) == 1 else left @ right
     if not a.coded:
         return dense
     groups, d, _ = dense.shape
@@ -50,10 +52,10 @@ def products(a: Rows, b: Rows) -> Floats:
     gram[:, :d, :d] = dense
     gram[:, d:, :d] = _coded_by_dense(a.coded, b.dense[0])
     gram[:, :d, d:] = (gram[:, d:, :d] if a is b else _coded_by_dense(b.coded, a.dense[0])).mT
-    for i, left in enumerate(a.coded):
-        for j, right in enumerate(b.coded):
+    for i, one in enumerate(a.coded):
+        for j, other in enumerate(b.coded):
             known = a is b and j < i
-            block = gram[:, spans[j], spans[i]].mT if known else _coded_by_coded(left, right)
+            block = gram[:, spans[j], spans[i]].mT if known else _coded_by_coded(one, other)
             gram[:, spans[i], spans[j]] = block
     return gram
 
