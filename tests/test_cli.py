@@ -98,6 +98,16 @@ def test_priors_questions_and_comparison(run, rows):
     assert (best["fit"], best["log_evidence"]) == ("a.fit", pytest.approx(expected.log_evidence()))
 
 
+def test_a_mean_for_each_group(run, rows, tmp_path):
+    text = rows.rename(columns={"y": "y (cm)"}).to_csv()
+    run("mean - 'y (cm)' --by g --prior 'normal(1, 0.5)' --sigma 2 --out t.csv", stdin=text)
+    groups = rows.groupby("g").y
+    expected = (groups.sum() / 2**2 + 1 / 0.5**2) / (groups.size() / 2**2 + 1 / 0.5**2)
+    assert_allclose(pd.read_csv(tmp_path / "t.csv")["map"], expected)
+    run("mean a.csv b.csv y --out all.csv")
+    assert_allclose(pd.read_csv(tmp_path / "all.csv")["mle"], rows.y.mean())
+
+
 def test_groups_written_for_a_spreadsheet(run, rows, tmp_path):
     rows["g"] = rows.g.replace("b", "=1+1")
     output = run("fit - 'y ~ x' --by g --by k --json --out t.csv", stdin=rows.to_csv())

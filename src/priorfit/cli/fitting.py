@@ -23,6 +23,14 @@ from priorfit.cli.options import (
 )
 from priorfit.errors import PriorfitError
 
+By = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMN", help="Fit each group apart. Repeat for more keys."),
+]
+Out = Annotated[
+    str | None, Option(metavar="FILE", help="Also write the table as .csv or .parquet.")
+]
+
 
 def mean(
     files: Files,
@@ -31,6 +39,8 @@ def mean(
     prior: Annotated[str | None, Option(metavar="PRIOR", help="Such as 'normal(6, 0.1)'.")] = None,
     sigma: Sigma = None,
     weights: Weights = None,
+    by: By = None,
+    out: Out = None,
     scheduler: Scheduler = None,
     errors: Errors,
     work: RowWork,
@@ -40,8 +50,24 @@ def mean(
     """Estimate the mean of a column."""
     from priorfit.cli import inputs, outputs, pictures
 
+    if by:
+        fit(
+            files,
+            f"{column if column.isidentifier() else f'`{column}`'} ~ 1",
+            prior=[f"Intercept={prior.removeprefix('mean=')}"] if prior else None,
+            sigma=sigma,
+            weights=weights,
+            by=by,
+            out=out,
+            scheduler=scheduler,
+            errors=errors,
+            work=work,
+            output=output,
+            reading=reading,
+        )
+        return
     sources = inputs.read_files(files, reading)
-    outputs.check_targets(output, [file.path for file in sources], work)
+    outputs.check_targets(output, [file.path for file in sources], work, out)
     belief = next(iter(inputs.read_priors([prior]).values())) if prior else None
     with inputs.rows_of(sources, scheduler, work.check) as data:
         options: dict[str, Any] = errors.given | {
@@ -50,6 +76,8 @@ def mean(
         }
         result = priorfit.mean(column, data=data, prior=belief, **options)
         checks = pictures.examine(result, data, work)
+    if out:
+        outputs.write_frame(result.table(output.level).reset_index(), out)
     outputs.deliver(result, output, checks)
 
 
@@ -62,14 +90,9 @@ def fit(
     prior: PriorTexts = None,
     sigma: Sigma = None,
     weights: Weights = None,
-    by: Annotated[
-        list[str] | None,
-        Option(metavar="COLUMN", help="Fit each group apart. Repeat for more keys."),
-    ] = None,
+    by: By = None,
     reml: Annotated[bool, Option("--reml/--ml", help="The MLE for terms such as (1 | g).")] = True,
-    out: Annotated[
-        str | None, Option(metavar="FILE", help="Also write the table as .csv or .parquet.")
-    ] = None,
+    out: Out = None,
     scheduler: Scheduler = None,
     errors: Errors,
     work: RowWork,

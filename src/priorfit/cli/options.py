@@ -11,13 +11,13 @@ from typer import Argument, Option
 Files = Annotated[
     list[str],
     Argument(
-        metavar="FILE...",
+        metavar="FILE",
         help="CSV, TSV, Parquet, JSON Lines or xlsx files, a glob, - for standard input, "
         "or example:pencils or example:penguins.",
     ),
 ]
 Saved = Annotated[str, Argument(metavar="MODEL", help="A fit written by --save.")]
-Models = Annotated[list[str], Argument(metavar="MODEL...", help="Fits written by --save.")]
+Models = Annotated[list[str], Argument(metavar="MODEL", help="Fits written by --save.")]
 Data = Annotated[list[str] | None, Option(metavar="FILE", help="The fitted rows. Repeat for more.")]
 Json = Annotated[bool, Option("--json", help="Print JSON instead of the table.")]
 Report = Annotated[
