@@ -184,7 +184,7 @@ def test_repeated_and_irrelevant_inputs():
     assert np.std(process.predict(rows)["mean"] - np.sin(rows.x)) < 0.07
 
 
-@pytest.mark.parametrize("n", [400, 1100])
+@pytest.mark.parametrize("n", [400, 700])
 def test_the_order_of_tied_rows_does_not_matter(n):
     random = np.random.default_rng(0)
     x = random.integers(0, 50, n)

@@ -15,8 +15,7 @@ from priorfit.processes.covariance import Covariance
 from priorfit.processes.evidence import Conditioned, Observations
 
 _FEW_ROWS = 300
-_DIFFERENCED_ROWS = 500
-_CHEAP_ROWS = 1000
+_CHEAP_ROWS = 500
 _RIVAL = 15.0  # in log likelihood
 
 
@@ -62,13 +61,13 @@ class Objective:
         rows = len(self.data.y)
         # A gain of g is sqrt(2 g) standard errors. Each further step costs rows**3.
         usual = 1e-7 if rows <= _CHEAP_ROWS else 1e-3
-        with serial_blas if rows <= _DIFFERENCED_ROWS else nullcontext():
+        with serial_blas if rows <= _CHEAP_ROWS else nullcontext():
             return minimise(self, start, self.bounds, tolerance or usual, memory=2)
 
     def curvature(self, x: Floats) -> Floats:
         """The observed curvature where that is quick, and otherwise the average information."""
         average = self(x).slopes()[1]
-        if len(self.data.y) > _DIFFERENCED_ROWS or not len(x):
+        if len(self.data.y) > _CHEAP_ROWS or not len(x):
             return average
         steps = 0.01 / np.sqrt(np.abs(np.diag(average)) + 1)
         with serial_blas:
