@@ -78,6 +78,14 @@ def test_round_trip_of_arrays_and_means(rows, tmp_path):
     assert_same_fit(load(path).update([6.5, 6.2]), mean([6.3, 6.5, 6.2], prior=Normal(6, 0.1)))
 
 
+def test_round_trip_of_a_header_that_is_large_and_repetitive(tmp_path):
+    names = [f"{'/archive' * 900}/{i}" for i in range(10_000)]  # 72 MB
+    x, y = np.random.default_rng(0).normal(size=(2, 2 * len(names)))
+    original = fit("y ~ x | g", {"g": names * 2, "x": x, "y": y})
+    original.save(tmp_path / "fit")
+    pd.testing.assert_frame_equal(load(tmp_path / "fit").effects(), original.effects())
+
+
 def test_size_does_not_grow_with_the_rows(rows, tmp_path):
     fit("y ~ x + g", pd.concat([rows] * 1000)).save(tmp_path / "fit")
     assert (tmp_path / "fit").stat().st_size < 1_500

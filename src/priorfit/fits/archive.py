@@ -17,7 +17,7 @@ from priorfit.errors import DataError
 
 FORMAT, VERSION = "priorfit", 1
 _HEADER = "fit.json"
-_USUAL_HEADER = 64 << 20
+_LARGEST_PACKED_HEADER = 64 << 20  # a larger one is stored as it is, so no small file inflates more
 _TYPES = {"f64": "<f8", "i64": "<i8"}
 
 
@@ -34,7 +34,9 @@ def write_archive(
     members |= {name: own.astype(_TYPES[name[-3:]]).tobytes() for name, own in arrays.items()}
     with replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
         for name, content in members.items():  # with no date, equal fits give equal files
-            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, 1)
+            large = name == _HEADER and len(content) > _LARGEST_PACKED_HEADER
+            method = zipfile.ZIP_STORED if large else zipfile.ZIP_DEFLATED
+            archive.writestr(zipfile.ZipInfo(name), content, method, 1)
 
 
 def is_saved_fit(path: str | os.PathLike[str]) -> bool:
@@ -47,8 +49,7 @@ def is_saved_fit(path: str | os.PathLike[str]) -> bool:
 class Archive:
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self.archive = archive
-        # The names of levels can fill a large header, but never pack as tightly as a bomb does.
-        most = max(_USUAL_HEADER, 50 * archive.getinfo(_HEADER).compress_size)
+        most = max(_LARGEST_PACKED_HEADER, archive.getinfo(_HEADER).compress_size)
         with archive.open(_HEADER) as member:
             self.header = json.loads(member.read(most))
         require(self.header["format"] == FORMAT and self.header["version"] >= 1)
