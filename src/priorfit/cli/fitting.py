@@ -1,6 +1,8 @@
 """The commands that fit rows."""
 # ruff: noqa: PLC0415
 
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
@@ -23,6 +25,7 @@ from priorfit.cli.options import (
 )
 from priorfit.errors import PriorfitError
 
+Estimator = Callable[..., "priorfit.Fit | priorfit.GroupFits"]
 By = Annotated[
     list[str] | None,
     Option(metavar="COLUMN", help="Fit each group apart. Repeat for more keys."),
@@ -48,37 +51,15 @@ def mean(
     reading: Reading,
 ) -> None:
     """Estimate the mean of a column."""
-    from priorfit.cli import inputs, outputs, pictures
+    from priorfit.cli import inputs
 
-    if by:
-        fit(
-            files,
-            f"{column if column.isidentifier() else f'`{column}`'} ~ 1",
-            prior=[f"Intercept={prior.removeprefix('mean=')}"] if prior else None,
-            sigma=sigma,
-            weights=weights,
-            by=by,
-            out=out,
-            scheduler=scheduler,
-            errors=errors,
-            work=work,
-            output=output,
-            reading=reading,
-        )
-        return
-    sources = inputs.read_files(files, reading)
-    outputs.check_targets(output, [file.path for file in sources], work, out)
     belief = next(iter(inputs.read_priors([prior]).values())) if prior else None
-    with inputs.rows_of(sources, scheduler, work.check) as data:
-        options: dict[str, Any] = errors.given | {
-            "sigma": inputs.read_sigma(sigma),
-            "weights": weights,
-        }
-        result = priorfit.mean(column, data=data, prior=belief, **options)
-        checks = pictures.examine(result, data, work)
-    if out:
-        outputs.write_frame(result.table(output.level).reset_index(), out)
-    outputs.deliver(result, output, checks)
+    estimator: Estimator = partial(priorfit.mean, column, prior=belief)
+    if by:
+        formula = f"{column if column.isidentifier() else f'`{column}`'} ~ 1"
+        priors = None if belief is None else {"Intercept": belief}
+        estimator = partial(priorfit.fit_by, formula, by=by, priors=priors)
+    _estimate(estimator, files, sigma, weights, by, out, scheduler, errors, work, output, reading)
 
 
 def fit(
@@ -100,28 +81,43 @@ def fit(
     reading: Reading,
 ) -> None:
     """Fit a linear regression."""
-    from priorfit.cli import inputs, outputs, pictures
+    from priorfit.cli import inputs
 
     if "~" not in formula and "~" in files[0][1:]:
         raise PriorfitError("The file comes before the formula: priorfit fit FILE 'y ~ x'.")
+    priors = inputs.read_priors(prior)
+    estimator: Estimator = partial(priorfit.fit, formula, priors=priors, reml=reml)
+    if by:
+        estimator = partial(priorfit.fit_by, formula, by=by, priors=priors)
+    _estimate(estimator, files, sigma, weights, by, out, scheduler, errors, work, output, reading)
+
+
+def _estimate(
+    estimator: Estimator,
+    files: Files,
+    sigma: Sigma,
+    weights: Weights,
+    by: By,
+    out: Out,
+    scheduler: Scheduler,
+    errors: Errors,
+    work: RowWork,
+    output: Output,
+    reading: Reading,
+) -> None:
+    """Run the estimator of `mean` or `fit` on the files, and deliver what was asked for."""
+    from priorfit.cli import inputs, outputs, pictures
+
     if by and output.save:
         raise PriorfitError("--save keeps one fit. With --by, write the table with --out FILE.")
     if by and (errors.given or work != RowWork() or output != Output(output.json, output.level)):
         raise PriorfitError("With --by, only --json, --level and --out shape the output.")
     sources = inputs.read_files(files, reading)
     outputs.check_targets(output, [file.path for file in sources], work, out)
-    options: dict[str, Any] = {
-        "priors": inputs.read_priors(prior),
-        "sigma": inputs.read_sigma(sigma),
-        "weights": weights,
-    }
-    result: priorfit.Fit | priorfit.GroupFits
+    options = errors.given | {"sigma": inputs.read_sigma(sigma), "weights": weights}
     with inputs.rows_of(sources, scheduler, work.check) as data:
-        if by:
-            result, checks = priorfit.fit_by(formula, data, by=by, **options), None
-        else:
-            result = priorfit.fit(formula, data, **options, **errors.given, reml=reml)
-            checks = pictures.examine(result, data, work)
+        result = estimator(data=data, **options)
+        checks = pictures.examine(result, data, work) if isinstance(result, priorfit.Fit) else None
     if out:
         outputs.write_frame(result.table(output.level).reset_index(drop=bool(by)), out)
     outputs.deliver(result, output, checks)

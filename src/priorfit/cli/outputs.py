@@ -29,13 +29,16 @@ if TYPE_CHECKING:
 def deliver(
     result: "Fit | GroupFits | GaussianProcess", output: Output, checks: Checks | None = None
 ) -> None:
-    """Save the result if asked, and print it. Nothing is saved if it cannot be shown."""
+    """Save the result if asked, and print it.
+
+    Nothing is saved if showing it fails, unless the fit only lacks rows that an update can bring.
+    """
     if not isinstance(result, Fit) and output != Output(
         output.json, output.level, save=output.save
     ):
         raise EstimateError("--ask, --test, --anova, --vif and --effects are for linear fits.")
     if output.save and isinstance(result, Fit) and (reason := result._model.too_little):
-        result.save(output.save)  # later rows may make up for it
+        result.save(output.save)
         print(
             f"Saved, though these rows alone give no estimates. {printable(reason)}",
             file=sys.stderr,
