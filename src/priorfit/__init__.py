@@ -8,11 +8,10 @@ if TYPE_CHECKING:
     from priorfit.data.options import File
     from priorfit.errors import PriorfitError
     from priorfit.examples import example_path
-    from priorfit.fits.comparing import compare, log_bayes_factor
+    from priorfit.fits.comparison import anova, compare, log_bayes_factor
     from priorfit.fits.fit import Fit, merge
     from priorfit.fits.groups import GroupFits
-    from priorfit.fits.nesting import anova
-    from priorfit.fits.side_by_side import tabulate
+    from priorfit.fits.table import tabulate
     from priorfit.priors.distributions import Cauchy, Flat, Horseshoe, Laplace, Normal, StudentT
     from priorfit.priors.joint import EmpiricalBayes, MultivariateNormal, NormalInverseGamma, Weak
     from priorfit.priors.kernels import (
@@ -71,11 +70,10 @@ _MODULES = {
     "data.options": ("File",),
     "errors": ("PriorfitError",),
     "examples": ("example_path",),
-    "fits.comparing": ("compare", "log_bayes_factor"),
+    "fits.comparison": ("anova", "compare", "log_bayes_factor"),
     "fits.fit": ("Fit", "merge"),
     "fits.groups": ("GroupFits",),
-    "fits.nesting": ("anova",),
-    "fits.side_by_side": ("tabulate",),
+    "fits.table": ("tabulate",),
     "priors.distributions": ("Cauchy", "Flat", "Horseshoe", "Laplace", "Normal", "StudentT"),
     "priors.joint": ("EmpiricalBayes", "MultivariateNormal", "NormalInverseGamma", "Weak"),
     "priors.kernels": ("Linear", "Matern", "Periodic", "RationalQuadratic", "SquaredExponential"),

@@ -15,13 +15,10 @@ from priorfit.data.source import Source
 from priorfit.design.design import SIGMAS, VALUES, WEIGHTS, Design
 from priorfit.design.formula import Formula, parse, plain_formula
 from priorfit.errors import DataError, FormulaError, PriorError, listing
-from priorfit.fits.archive import reading_archive
 from priorfit.fits.fit import Fit
 from priorfit.fits.groups import Batch, GroupFits, batches_of
-from priorfit.fits.storage import Saved, read_saved
-from priorfit.priors.distributions import Prior
-from priorfit.priors.kernels import Kernel, parse_kernel
-from priorfit.priors.matching import (
+from priorfit.fits.storage import Saved, read_saved, reading_archive
+from priorfit.priors.assignment import (
     Named,
     Priors,
     Sigma,
@@ -30,13 +27,13 @@ from priorfit.priors.matching import (
     parts,
     solved_together,
 )
+from priorfit.priors.distributions import Prior
+from priorfit.priors.kernels import Kernel, parse_kernel
 from priorfit.results.robust import Errors
-from priorfit.scan.absorbing import with_absorbable
-from priorfit.scan.grouping import tally_each, tally_groups
+from priorfit.scan.groups import tally_each, tally_groups
 from priorfit.scan.inputs import as_matrix, cluster_columns, named_frame, source_for, with_arrays
-from priorfit.scan.learning import with_dot, with_fixed_states, with_states
-from priorfit.scan.summarising import tally_source
-from priorfit.scan.tally import Account, Tally
+from priorfit.scan.passes import tally_source, with_dot, with_fixed_states, with_states
+from priorfit.scan.tally import Account, Tally, with_absorbable
 from priorfit.summary.rows import Rows
 from priorfit.summary.summarise import NotFiniteError, summarise
 

@@ -10,7 +10,7 @@ from priorfit.api import fit_arrays
 from priorfit.errors import DataError, EstimateError, listing
 from priorfit.fits.fit import Fit, merge
 from priorfit.numerics import Floats
-from priorfit.priors.matching import Priors
+from priorfit.priors.assignment import Priors
 
 try:
     from sklearn.base import BaseEstimator, RegressorMixin

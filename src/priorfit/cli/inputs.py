@@ -1,25 +1,26 @@
 """From the words of a command line to what the library takes."""
 
 import os
+import sys
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from typing import Any
 
 from priorfit.api import load
-from priorfit.cli.options import Reading
-from priorfit.cli.progress import progress_bar
+from priorfit.cli.options import ReadOptions
 from priorfit.data.cluster import RemoteFiles
 from priorfit.data.files import FileSource, expand
 from priorfit.data.options import File
-from priorfit.data.source import Source
+from priorfit.data.source import Source, on_progress
 from priorfit.data.sources import open_source
 from priorfit.errors import DataError, PriorError
 from priorfit.examples import example_path
 from priorfit.fits.fit import Fit
+from priorfit.priors.assignment import EVERY_SLOPE, Name
 from priorfit.priors.distributions import Prior
-from priorfit.priors.matching import EVERY_SLOPE, Name
-from priorfit.priors.spelling import is_prior, parse_prior
+from priorfit.priors.text import is_prior, parse_prior
 
 
 def read_priors(
@@ -64,7 +65,7 @@ def linear_fit(path: str) -> Fit:
     return saved
 
 
-def read_files(paths: list[str], reading: Reading) -> list[File]:
+def read_files(paths: list[str], reading: ReadOptions) -> list[File]:
     options: dict[str, Any] = {k: v for k, v in asdict(reading).items() if v is not None}
     if reading.separator in ("tab", "\\t"):
         options["separator"] = "\t"
@@ -111,3 +112,28 @@ def rows_of(
             raise DataError(
                 f"Workers kept dying on one file. Give them more memory. {error}"
             ) from None
+
+
+_PATIENCE = 0.5  # seconds before a bar appears
+
+
+@contextmanager
+def progress_bar() -> Iterator[None]:
+    start = time.monotonic()
+    bar: Any = None
+
+    def report(done: int, total: int) -> None:
+        nonlocal bar
+        if bar is None and time.monotonic() - start > _PATIENCE:
+            from rich.console import Console  # noqa: PLC0415 (short runs never need it)
+            from rich.progress import Progress  # noqa: PLC0415
+
+            bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+            stack.enter_context(bar).add_task("Reading")
+        if bar is not None:
+            bar.update(0, completed=done, total=total or None)
+
+    with ExitStack() as stack:
+        if sys.stderr.isatty():
+            stack.callback(on_progress.reset, on_progress.set(report))
+        yield

@@ -7,7 +7,7 @@ import typer
 from typer import Option
 
 import priorfit
-from priorfit.cli import fitting, saved, studies
+from priorfit.cli import estimators, saved
 from priorfit.cli.options import (
     grouped_options,
 )
@@ -40,9 +40,9 @@ def _common(
 
 
 for command in (
-    *(fitting.mean, fitting.fit, fitting.gp),
+    *(estimators.mean, estimators.fit, estimators.gp),
     *(saved.show, saved.update, saved.merge, saved.refit, saved.predict),
-    *(studies.diagnose, studies.anova, studies.compare, studies.table),
+    *(saved.diagnose, saved.anova, saved.compare, saved.table),
 ):
     app.command()(grouped_options(command))
 

@@ -81,7 +81,7 @@ class Output:
 
 
 @dataclass(frozen=True)
-class Errors:
+class ErrorOptions:
     """Which standard errors the MLE has."""
 
     errors: Annotated[
@@ -113,7 +113,7 @@ def _reading(text: str, metavar: str, *names: str) -> Any:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """The options of `File`."""
 
     sheet: Annotated[str | None, _reading("The worksheet of a workbook.", "NAME")] = None

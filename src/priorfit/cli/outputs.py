@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
@@ -10,15 +11,16 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from priorfit.cli.options import Output, RowWork
-from priorfit.data.writing import write_tables
+from priorfit.data.output import write_tables
+from priorfit.data.source import Source
 from priorfit.errors import DataError, EstimateError
-from priorfit.fits.archive import is_saved_fit
 from priorfit.fits.fit import Fit
 from priorfit.fits.groups import GroupFits
+from priorfit.fits.storage import is_saved_fit
 from priorfit.numerics import Floats
 from priorfit.report.coefficients import frame_sheet
 from priorfit.report.sheet import Sheet, number, printable, wrapped
-from priorfit.report.style import picture_format
+from priorfit.report.style import picture_format, save_picture
 from priorfit.results.checks import Checks
 from priorfit.results.presentation import json_ready
 
@@ -170,3 +172,20 @@ def write_runs(runs: Iterable[Floats], names: list[str], path: str | None) -> No
     """Stream arrays (columns, rows), with NaN as a missing value."""
     columns = ([pa.array(column, from_pandas=True) for column in run] for run in runs)
     write_tables((pa.table(own, names) for own in columns), path)
+
+
+if TYPE_CHECKING:
+    from priorfit.processes.process import GaussianProcess
+
+
+def examine(fit: "Fit | GaussianProcess", data: Source | None, work: RowWork) -> Checks | None:
+    """Write what was asked for. Rows that came through a pipe are gone, and a report says so."""
+    data = data if data and data.repeatable else None
+    if work.check and not (data and isinstance(fit, Fit)):
+        raise DataError("--check needs a linear fit and its rows. Name their file with --data.")
+    checks = fit.check(data) if work.check and isinstance(fit, Fit) else None
+    if work.plot:
+        save_picture(fit.plot, work.plot)
+    if work.report:
+        fit._page(data, {"Command": shlex.join(["priorfit", *sys.argv[1:]])}).save(work.report)
+    return checks

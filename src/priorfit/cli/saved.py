@@ -1,5 +1,4 @@
-"""The commands that carry on from a saved fit."""
-# ruff: noqa: PLC0415
+"""The commands that carry on from saved fits, examine them and compare them."""
 
 import sys
 from typing import Annotated, Literal
@@ -9,36 +8,39 @@ from typer import Option
 import priorfit
 from priorfit.cli.options import (
     Data,
-    Errors,
+    ErrorOptions,
     Files,
+    Json,
     Level,
     Models,
     Output,
     PriorTexts,
-    Reading,
+    ReadOptions,
     RowWork,
     Saved,
     Scheduler,
 )
 from priorfit.report.sheet import printable
 
+# ruff: noqa: PLC0415
+
 
 def show(
-    model: Saved, *, data: Data = None, work: RowWork, output: Output, reading: Reading
+    model: Saved, *, data: Data = None, work: RowWork, output: Output, reading: ReadOptions
 ) -> None:
     """Print a saved fit."""
-    from priorfit.cli import inputs, outputs, pictures
+    from priorfit.cli import inputs, outputs
     from priorfit.data.sources import open_source
 
     sources = inputs.read_files(data or [], reading)
     outputs.check_targets(output, [model, *(file.path for file in sources)], work)
     saved = priorfit.load(model)
-    checks = pictures.examine(saved, open_source(sources) if sources else None, work)
+    checks = outputs.examine(saved, open_source(sources) if sources else None, work)
     outputs.deliver(saved, output, checks)
 
 
 def update(
-    model: Saved, files: Files, *, scheduler: Scheduler = None, output: Output, reading: Reading
+    model: Saved, files: Files, *, scheduler: Scheduler = None, output: Output, reading: ReadOptions
 ) -> None:
     """Add rows to a saved fit. Keep the result with --save, which may name MODEL itself."""
     from priorfit.cli import inputs, outputs
@@ -67,9 +69,9 @@ def refit(
     prior: PriorTexts = None,
     sigma: Annotated[str | None, Option(metavar="SD|PRIOR|unknown", help="The noise sd.")] = None,
     data: Data = None,
-    errors: Errors,
+    errors: ErrorOptions,
     output: Output,
-    reading: Reading,
+    reading: ReadOptions,
 ) -> None:
     """Try other priors or errors on a saved fit. Priors that are given replace all of its own."""
     from priorfit.cli import inputs, outputs
@@ -109,7 +111,7 @@ def predict(
     mle: Annotated[
         bool, Option("--mle", help="Use least squares instead of the posterior.")
     ] = False,
-    reading: Reading,
+    reading: ReadOptions,
 ) -> None:
     """Write mean, sd, lower and upper for each row, in the order of the rows."""
     from priorfit.cli import inputs, outputs
@@ -123,3 +125,83 @@ def predict(
         outputs.write_runs(predictor.of_new(data, is_noisy(interval)), COLUMNS, out)
     if losses := predictor.skipped.losses():
         print(losses, file=sys.stderr)
+
+
+# ruff: noqa: PLC0415
+
+
+def compare(models: Models, *, data: Data = None, json: Json = False, reading: ReadOptions) -> None:
+    """Rank saved fits by their evidence and, given the rows, by how well they predict."""
+    from priorfit.cli import inputs, outputs
+
+    fits = {model: inputs.linear_fit(model) for model in models}
+    files = inputs.read_files(data, reading) if data else None
+    outputs.print_comparison(priorfit.compare(fits, files), json)
+
+
+def anova(
+    models: Models,
+    *,
+    assume_nested: Annotated[
+        bool, Option("--assume-nested", help="Trust nesting that the formulas do not show.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Test nested saved fits against each other. For the terms of one, use show --anova."""
+    from priorfit.cli import inputs, outputs
+
+    table = priorfit.anova(*map(inputs.linear_fit, models), assume_nested=assume_nested)
+    outputs.print_frame("Each fit against the one above", table, json)
+
+
+def table(
+    models: Models,
+    *,
+    format: Annotated[
+        Literal["text", "markdown", "latex", "csv", "json"], Option(help="What to print.")
+    ] = "text",
+    out: Annotated[
+        str | None, Option(metavar="FILE", help="Write .txt, .md, .tex, .csv or .json instead.")
+    ] = None,
+    level: Level = 0.95,
+) -> None:
+    """Put saved fits side by side."""
+    from pathlib import Path
+
+    from priorfit.cli import inputs, outputs
+
+    outputs.check_not_input(out, models)
+    stems = [Path(model).stem for model in models]
+    names = stems if len(set(stems)) == len(models) else models
+    made = priorfit.tabulate(dict(zip(names, map(inputs.linear_fit, models), strict=True)), level)
+    if out:
+        made.save(out)
+    else:
+        print(getattr(made, f"to_{format}")(), end="")
+
+
+def diagnose(
+    model: Saved,
+    files: Files,
+    *,
+    out: Annotated[
+        str | None,
+        Option(
+            metavar="FILE", help="Also write each row's residual and influence (.csv, .parquet)."
+        ),
+    ] = None,
+    json: Json = False,
+    reading: ReadOptions,
+) -> None:
+    """Check the assumptions of a saved fit, given its rows."""
+    from priorfit.cli import inputs, outputs
+    from priorfit.results.influence import COLUMNS, influence_runs
+
+    sources = inputs.read_files(files, reading)
+    outputs.check_not_input(out, [model, *(file.path for file in sources)])
+    saved = inputs.linear_fit(model)
+    with inputs.rows_of(sources, twice=bool(out)) as data:
+        checks = saved.check(data)
+        if out:
+            outputs.write_runs(influence_runs(*saved._rows(data)), COLUMNS, out)
+    print(outputs.json_text(checks.to_dict()) if json else checks)

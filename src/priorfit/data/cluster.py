@@ -8,8 +8,7 @@ from priorfit.data.frames import Frame
 from priorfit.data.names import locate
 from priorfit.data.source import Source
 from priorfit.errors import DataError
-from priorfit.numerics.folding import fold
-from priorfit.numerics.threads import one_thread
+from priorfit.numerics.parallel import fold, one_thread
 
 T = TypeVar("T")
 

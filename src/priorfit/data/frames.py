@@ -12,7 +12,7 @@ from priorfit.data.columns import CHUNK_VALUES, Origin, Piece, Place, Raw, Reque
 from priorfit.data.names import locate
 from priorfit.data.source import Source
 from priorfit.errors import DataError
-from priorfit.numerics.threads import thread_count
+from priorfit.numerics.parallel import thread_count
 
 
 def is_frame(data: Any) -> bool:

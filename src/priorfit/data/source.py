@@ -11,8 +11,7 @@ import numpy as np
 from priorfit.data.columns import AS_LABELS, Chunk, Kind, Labels, Numbers, Piece, Request
 from priorfit.data.convert import to_labels, to_numbers
 from priorfit.data.readings import Reading, decide
-from priorfit.numerics.folding import fold
-from priorfit.numerics.threads import in_threads
+from priorfit.numerics.parallel import fold, in_threads
 
 T = TypeVar("T")
 

@@ -3,14 +3,14 @@
 import numpy as np
 from scipy.special import logsumexp
 
-from priorfit.estimate.beliefs import Beliefs
-from priorfit.estimate.sampling import Run
+from priorfit.estimate.sampling import ChainDraws
 from priorfit.estimate.target import Target
 from priorfit.numerics import Floats
+from priorfit.priors.beliefs import Beliefs
 
 
 def bridge_evidence(
-    target: Target, beliefs: Beliefs, run: Run, random: np.random.Generator
+    target: Target, beliefs: Beliefs, run: ChainDraws, random: np.random.Generator
 ) -> float:
     """Return log p(y). Half the chains shape a normal proposal, and the others meet it."""
     points = run.theta if beliefs.sigma else np.dstack([run.theta, np.log(run.sigma)])

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from priorfit.estimate.beliefs import Beliefs
 from priorfit.estimate.conflict import conflict
-from priorfit.estimate.inference import Inference, tail_levels
-from priorfit.estimate.least_squares import LeastSquares
 from priorfit.estimate.posterior import Posterior
 from priorfit.estimate.regimes import Regime, alike, regimes
 from priorfit.estimate.solution import Solution
+from priorfit.inference.wald import Inference, tail_levels
 from priorfit.numerics import Floats, Ints
-from priorfit.numerics.threads import in_threads
+from priorfit.numerics.parallel import in_threads
+from priorfit.priors.beliefs import Beliefs
+from priorfit.solvers.least_squares import LeastSquares
 
 POSTERIOR_COLUMNS = ("map", "lower", "upper", "share", "conflict", "peaks")
 _BATCH_VALUES = 4_000  # coefficients per batch, so that their mixtures stay in cache

@@ -3,12 +3,12 @@
 import numpy as np
 from scipy.special import ndtr, stdtrit
 
-from priorfit.estimate.beliefs import Beliefs
-from priorfit.estimate.inference import Inference
-from priorfit.estimate.least_squares import LeastSquares
-from priorfit.estimate.noise import NoiseDensity
+from priorfit.inference.noise import NoiseDensity
+from priorfit.inference.wald import Inference
 from priorfit.numerics import Flags, Floats
+from priorfit.priors.beliefs import Beliefs
 from priorfit.priors.distributions import Horseshoe
+from priorfit.solvers.least_squares import LeastSquares
 
 _POINTS = 2000
 

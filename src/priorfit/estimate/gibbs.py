@@ -8,7 +8,7 @@ import numpy as np
 
 from priorfit.estimate.target import Target, solved
 from priorfit.numerics import Floats
-from priorfit.numerics.truncated import box_step
+from priorfit.numerics.bounds import box_step
 from priorfit.priors.distributions import HeavyTailed, Horseshoe, Laplace, Normal, Univariate
 
 

@@ -7,10 +7,10 @@ import numpy as np
 from scipy.special import logsumexp
 
 from priorfit.estimate.marginals import Marginals
-from priorfit.estimate.noise import log_integral
 from priorfit.estimate.posterior import Posterior
 from priorfit.estimate.sampled import Sampled
 from priorfit.estimate.solution import Solution
+from priorfit.inference.noise import log_integral
 from priorfit.numerics import Floats
 from priorfit.numerics.quadrature import adaptive_panels
 

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtr
 
-from priorfit.estimate.components import Components
 from priorfit.numerics import Floats
 from priorfit.numerics.mixture import mixture_density, mixture_quantile
+from priorfit.solvers.diagonal import Components
 
 
 class Marginals:

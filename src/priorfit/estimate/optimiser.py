@@ -6,7 +6,7 @@ import numpy as np
 
 from priorfit.estimate.target import Target, solved
 from priorfit.numerics import Floats
-from priorfit.numerics.lasso import bounded_lasso
+from priorfit.numerics.bounds import bounded_lasso
 from priorfit.priors.distributions import HeavyTailed, Laplace, Normal
 
 # From an RSS to the log likelihood with sigma integrated out, and the variance that it implies.

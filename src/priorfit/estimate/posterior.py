@@ -6,16 +6,15 @@ from functools import cached_property
 
 import numpy as np
 
-from priorfit.estimate.beliefs import Beliefs
-from priorfit.estimate.components import diagonalise
-from priorfit.estimate.least_squares import LeastSquares
 from priorfit.estimate.marginals import Marginals
-from priorfit.estimate.noise import NoiseDensity
-from priorfit.estimate.peaks import has_mode, peak_sigmas
 from priorfit.estimate.regimes import Regime
 from priorfit.estimate.solution import Solution
+from priorfit.inference.noise import NoiseDensity, has_mode, peak_sigmas
 from priorfit.numerics import Floats, Ints
 from priorfit.numerics.quadrature import gauss_rule
+from priorfit.priors.beliefs import Beliefs
+from priorfit.solvers.diagonal import diagonalise
+from priorfit.solvers.least_squares import LeastSquares
 
 
 class Posterior(Solution):

@@ -3,8 +3,8 @@
 import numpy as np
 
 from priorfit.errors import EstimateError
-from priorfit.estimate.beliefs import Beliefs
 from priorfit.numerics import Floats
+from priorfit.priors.beliefs import Beliefs
 from priorfit.priors.distributions import Horseshoe
 
 

@@ -5,11 +5,11 @@ from enum import IntEnum
 
 import numpy as np
 
-from priorfit.estimate.beliefs import Beliefs
-from priorfit.estimate.components import rescued
-from priorfit.estimate.least_squares import LeastSquares
 from priorfit.numerics import Floats, Ints
+from priorfit.priors.beliefs import Beliefs
 from priorfit.priors.distributions import Flat
+from priorfit.solvers.diagonal import rescued
+from priorfit.solvers.least_squares import LeastSquares
 
 
 class Regime(IntEnum):

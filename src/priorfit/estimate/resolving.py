@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from priorfit.errors import PriorError
-from priorfit.estimate.beliefs import Beliefs
-from priorfit.estimate.moments import Moments
 from priorfit.estimate.posterior import Posterior
 from priorfit.estimate.regimes import Regime, regimes
 from priorfit.numerics import Floats
+from priorfit.priors.assignment import Block, Sigma
+from priorfit.priors.beliefs import Beliefs
 from priorfit.priors.distributions import Normal, Prior
 from priorfit.priors.joint import EmpiricalBayes, Weak
-from priorfit.priors.matching import Block, Sigma
 from priorfit.priors.positive import Exponential, restricted_to_positive
+from priorfit.solvers.least_squares import Moments
 
 _LOG_TAUS = np.arange(-12.0, 8.5, 1.0)
 

@@ -8,19 +8,18 @@ import numpy as np
 from scipy.special import ndtr
 
 from priorfit.errors import EstimateError
-from priorfit.estimate.beliefs import Beliefs
 from priorfit.estimate.bridge import bridge_evidence
 from priorfit.estimate.gibbs import Chains
-from priorfit.estimate.least_squares import LeastSquares
-from priorfit.estimate.noise import NoiseDensity, collapsed
 from priorfit.estimate.optimiser import find_peaks
-from priorfit.estimate.peaks import has_mode
-from priorfit.estimate.sampling import Run, chain_count, run_chains
+from priorfit.estimate.sampling import ChainDraws, chain_count, run_chains
 from priorfit.estimate.solution import Solution
 from priorfit.estimate.target import Target, solved
+from priorfit.inference.noise import NoiseDensity, collapsed, has_mode
 from priorfit.numerics import Floats, Ints
 from priorfit.numerics.mixture import mixture_density, mixture_quantile
+from priorfit.priors.beliefs import Beliefs
 from priorfit.priors.positive import Exponential, restricted_to_positive
+from priorfit.solvers.least_squares import LeastSquares
 
 SEED = 0
 _FOR_PREDICTION = 2_000  # draws; new rows add noise, so fewer suffice
@@ -35,7 +34,7 @@ class Sampled(Solution):
         self.target = Target(fit, beliefs, self.kept)
 
     @cached_property
-    def run(self) -> Run:
+    def run(self) -> ChainDraws:
         random, fit, known = np.random.default_rng(SEED), self.fit, self.beliefs.sigma
         count = chain_count(len(self.target.gram))
         if known:

@@ -6,8 +6,8 @@ import numpy as np
 
 from priorfit.estimate.gibbs import Chains
 from priorfit.numerics import Floats
-from priorfit.numerics.convergence import diagnose
-from priorfit.numerics.threads import serial_blas
+from priorfit.numerics.chains import diagnose
+from priorfit.numerics.parallel import serial_blas
 
 WANTED_DRAWS = 10_000  # effective ones: a Monte Carlo error of 0.01 sd in a mean
 FEWEST_DRAWS = 400
@@ -18,7 +18,7 @@ _PATIENCE, _MOST_WORK = 4e6, 4e7
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Run:
+class ChainDraws:
     """Draws after warm-up, with the axes (chains, steps, ...)."""
 
     theta: Floats
@@ -38,7 +38,7 @@ def chain_count(size: int) -> int:
     return int(np.clip(40_000 // size**2, 4, 64))
 
 
-def run_chains(chains: Chains) -> Run:
+def run_chains(chains: Chains) -> ChainDraws:
     """Double the length of the chains, dropping the first quarter, until they suffice."""
     count, size = chains.theta.shape
     bounded = len(chains.bounded)
@@ -58,7 +58,7 @@ def run_chains(chains: Chains) -> Run:
         varies = np.ptp(values, axis=(1, 2)) > 0
         r_hat, effective = np.full((2, len(values)), np.nan)
         r_hat[varies], effective[varies] = diagnose(values[varies])
-        run = Run(theta, sigma, precisions, means.mean(axis=(0, 1)), r_hat, effective)
+        run = ChainDraws(theta, sigma, precisions, means.mean(axis=(0, 1)), r_hat, effective)
         # With a spike and a long tail, an sd needs more draws than the effective number suggests.
         squares = (values - values.mean(axis=(1, 2), keepdims=True))[varies] ** 2
         sd_error = squares.mean(axis=2).std(axis=1) / squares.mean(axis=(1, 2)) / (2 * count**0.5)

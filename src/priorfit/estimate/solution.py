@@ -7,11 +7,11 @@ from typing import Protocol
 
 import numpy as np
 
-from priorfit.estimate.beliefs import Beliefs
-from priorfit.estimate.components import rescued
-from priorfit.estimate.least_squares import LeastSquares
 from priorfit.estimate.regimes import Regime, noise_tail, regimes
 from priorfit.numerics import Flags, Floats, Ints
+from priorfit.priors.beliefs import Beliefs
+from priorfit.solvers.diagonal import rescued
+from priorfit.solvers.least_squares import LeastSquares
 
 
 class Distributions(Protocol):

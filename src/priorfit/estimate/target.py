@@ -5,10 +5,10 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import qr, solve_triangular
 
-from priorfit.estimate.beliefs import Beliefs
-from priorfit.estimate.least_squares import LeastSquares
 from priorfit.numerics import Flags, Floats
+from priorfit.priors.beliefs import Beliefs
 from priorfit.priors.distributions import Horseshoe
+from priorfit.solvers.least_squares import LeastSquares
 
 
 class Target:

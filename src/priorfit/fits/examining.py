@@ -19,11 +19,10 @@ from priorfit.results.prediction import per_row
 from priorfit.scan.inputs import source_for
 from priorfit.studies.convergence import Convergence
 from priorfit.studies.densities import Densities, Forest
-from priorfit.studies.inspection import Inspection
-from priorfit.studies.planning import Plan
-from priorfit.studies.reporting import main_study, report_page
+from priorfit.studies.inspection import Inspection, keep_rows
+from priorfit.studies.plan import Plan
+from priorfit.studies.report import main_study, report_page
 from priorfit.studies.risk import Risk
-from priorfit.studies.sampling_rows import keep_rows
 from priorfit.studies.sensitivity import Sensitivity
 from priorfit.studies.study import Coefficient, points_for
 

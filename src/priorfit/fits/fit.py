@@ -12,13 +12,11 @@ import pandas as pd
 from priorfit.data.source import Source
 from priorfit.design.design import Design
 from priorfit.errors import DataError, EstimateError, PriorError
-from priorfit.estimate.sandwich import Robust
-from priorfit.fits.archive import write_archive
 from priorfit.fits.examining import Examined
-from priorfit.fits.storage import Saved, contents_of
-from priorfit.numerics.folding import fold
-from priorfit.priors.distributions import Flat, Prior
-from priorfit.priors.matching import (
+from priorfit.fits.storage import Saved, contents_of, write_archive
+from priorfit.inference.sandwich import Robust
+from priorfit.numerics.parallel import fold
+from priorfit.priors.assignment import (
     EVERY_SLOPE,
     Name,
     Named,
@@ -30,6 +28,7 @@ from priorfit.priors.matching import (
     parts,
     prior_key,
 )
+from priorfit.priors.distributions import Flat, Prior
 from priorfit.report.sheet import Sheet
 from priorfit.results import presentation
 from priorfit.results.draws import Seed, draws_frame, generator
@@ -45,13 +44,11 @@ from priorfit.results.posterior import (
 )
 from priorfit.results.prediction import Predicting
 from priorfit.results.robust import Errors, robust_errors
-from priorfit.results.scoring import LeaveOneOut, log_evidence, score_rows
+from priorfit.results.scores import LeaveOneOut, log_evidence, score_rows
 from priorfit.results.slips import refuse_slips
-from priorfit.scan.absorbing import merged
 from priorfit.scan.inputs import cluster_columns, source_for, with_arrays
-from priorfit.scan.learning import with_fixed_states
-from priorfit.scan.summarising import tally_source
-from priorfit.scan.tally import Account, Tally
+from priorfit.scan.passes import tally_source, with_fixed_states
+from priorfit.scan.tally import Account, Tally, merged
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -12,17 +12,16 @@ from priorfit.design.design import Design
 from priorfit.design.factors import lookalikes
 from priorfit.errors import DataError, PriorfitError, plural
 from priorfit.fits.fit import Fit
-from priorfit.fits.group_keys import key_frame
-from priorfit.fits.group_table import group_table, printed_rows
+from priorfit.fits.group_table import group_table, key_frame, printed_rows
 from priorfit.numerics import Ints
-from priorfit.priors.matching import Named, Sigma, check_names, parts, prior_key
+from priorfit.priors.assignment import Named, Sigma, check_names, parts, prior_key
 from priorfit.report.coefficients import coefficient_sheet
 from priorfit.report.sheet import Sheet
 from priorfit.results.model import Model
 from priorfit.results.notes import data_notes
 from priorfit.results.presentation import LEGEND, json_ready
 from priorfit.results.slips import refuse_slips
-from priorfit.scan.grouping import NO_ROWS
+from priorfit.scan.groups import NO_ROWS
 from priorfit.scan.tally import Account, Tally
 from priorfit.summary.summary import Summary
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from priorfit.numerics import Floats
-from priorfit.numerics.roots import rising_root
+from priorfit.numerics.quadrature import rising_root
 
 
 def mixture_quantile(weights: Floats, means: Floats, sds: Floats, level: float) -> Floats:

@@ -18,7 +18,7 @@ from priorfit.report.sheet import Sheet, number
 from priorfit.report.style import Axes
 from priorfit.results import presentation
 from priorfit.results.record import record
-from priorfit.studies.reporting import estimate_pictures, opening
+from priorfit.studies.report import estimate_pictures, opening
 from priorfit.studies.study import Coefficient
 
 _MOST_PICTURES = 6

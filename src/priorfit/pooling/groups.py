@@ -8,15 +8,14 @@ import pandas as pd
 
 from priorfit.design.factors import natural_order
 from priorfit.errors import EstimateError, suggestion
-from priorfit.estimate.inference import tail_levels
+from priorfit.inference.wald import tail_levels
 from priorfit.numerics.cholesky import inverse_root
 from priorfit.numerics.mixture import Mixtures
 from priorfit.pooling.model import PooledModel
 from priorfit.pooling.queries import Queries, shares
 from priorfit.pooling.system import times
 from priorfit.report import style
-from priorfit.report.scatter import scatter
-from priorfit.report.style import GUIDE, MAP, MLE, PRIOR, Axes
+from priorfit.report.style import GUIDE, MAP, MLE, PRIOR, Axes, scatter
 from priorfit.studies.study import Study
 
 _MOST_ROWS = 30

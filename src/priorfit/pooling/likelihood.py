@@ -7,7 +7,7 @@ import numpy as np
 
 from priorfit.numerics import Floats
 from priorfit.numerics.cholesky import plain_inverse_root
-from priorfit.numerics.newton import differenced
+from priorfit.numerics.search import differenced
 from priorfit.pooling.deviance import Deviance
 from priorfit.pooling.objective import Objective
 from priorfit.pooling.system import System

@@ -10,18 +10,18 @@ from scipy.special import stdtr, stdtrit
 from priorfit.errors import EstimateError, PriorError
 from priorfit.estimate.comparison import solution_columns
 from priorfit.estimate.conflict import conflict
-from priorfit.estimate.inference import Inference, tail_levels
-from priorfit.estimate.least_squares import LeastSquares
+from priorfit.inference.wald import Inference, tail_levels
 from priorfit.numerics import Floats
 from priorfit.pooling.likelihood import Likelihood, Maximum
 from priorfit.pooling.posterior import Density, Pooled
 from priorfit.pooling.structure import Varying, structure_of
 from priorfit.pooling.system import System, build_system, check_identified
+from priorfit.priors.assignment import parts, prior_key
 from priorfit.priors.distributions import Horseshoe, StudentT, Univariate
 from priorfit.priors.joint import EmpiricalBayes
-from priorfit.priors.matching import parts, prior_key
 from priorfit.priors.positive import restricted_to_positive
 from priorfit.results.model import Model
+from priorfit.solvers.least_squares import LeastSquares
 
 NOT_CONVERGED = (
     "The search for the variances has NOT converged. Let fewer effects vary, or check that the "

@@ -7,8 +7,8 @@ from contextlib import nullcontext
 import numpy as np
 
 from priorfit.numerics import Floats
-from priorfit.numerics.newton import differenced, minimise
-from priorfit.numerics.threads import serial_blas
+from priorfit.numerics.parallel import serial_blas
+from priorfit.numerics.search import differenced, minimise
 from priorfit.pooling.deviance import Deviance
 from priorfit.pooling.system import System
 

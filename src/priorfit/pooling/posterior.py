@@ -11,8 +11,6 @@ from itertools import pairwise
 import numpy as np
 
 from priorfit.errors import EstimateError
-from priorfit.estimate.beliefs import Beliefs
-from priorfit.estimate.least_squares import LeastSquares
 from priorfit.estimate.solution import Solution
 from priorfit.numerics import Floats, Ints, importance
 from priorfit.numerics.mixture import Mixtures
@@ -20,7 +18,9 @@ from priorfit.pooling.deviance import Deviance
 from priorfit.pooling.likelihood import Maximum
 from priorfit.pooling.objective import Objective
 from priorfit.pooling.system import System
+from priorfit.priors.beliefs import Beliefs
 from priorfit.priors.distributions import Univariate
+from priorfit.solvers.least_squares import LeastSquares
 
 FEWEST_EFFECTIVE = 40
 _LOST = (

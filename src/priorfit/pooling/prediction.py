@@ -7,7 +7,7 @@ import numpy as np
 from priorfit.design.encoding import Encoder
 from priorfit.design.factors import plain
 from priorfit.errors import DataError
-from priorfit.estimate.inference import tail_levels
+from priorfit.inference.wald import tail_levels
 from priorfit.numerics import Floats, Ints
 from priorfit.numerics.mixture import Mixtures
 from priorfit.pooling.deviance import Deviance

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from priorfit.errors import listing, plural
-from priorfit.estimate.inference import tail_levels
+from priorfit.inference.wald import tail_levels
 from priorfit.numerics.importance import weighted_quantile
 from priorfit.pooling.model import NOT_CONVERGED, PooledModel
 from priorfit.pooling.views import PooledLikelihood, PooledMode, PooledPosterior

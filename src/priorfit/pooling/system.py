@@ -56,7 +56,7 @@ class System:
     def explained(self, roots: Floats) -> Floats:
         """Return (K, c, c): the sum of B' U U' B, for B = Z'C and U (K, levels, k, k)."""
         if self.is_sparse:
-            from priorfit.pooling.loops import add_outer  # noqa: PLC0415 (loads Numba)
+            from priorfit.solvers.block_loops import add_outer  # noqa: PLC0415 (loads Numba)
 
             return np.array([add_outer(self.across, own @ own.mT) for own in roots])
         c = len(self.gram)
@@ -72,7 +72,7 @@ def times(a: Floats, b: Floats) -> Floats:
 def quadratics(rows: Any, k: int, middles: Floats) -> Floats:
     """Return (K, runs, k, k): B Q B' for each run B of k rows, and each Q of (K, c, c)."""
     if not isinstance(rows, np.ndarray):
-        from priorfit.pooling.loops import quadratic_forms  # noqa: PLC0415 (loads Numba)
+        from priorfit.solvers.block_loops import quadratic_forms  # noqa: PLC0415 (loads Numba)
 
         return np.array([quadratic_forms(rows, k, middle) for middle in middles])
     runs = rows.reshape(-1, k, rows.shape[1])

@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 
 from priorfit.errors import EstimateError
-from priorfit.estimate.hypotheses import restricted, tail_probability
+from priorfit.inference.wald import restricted, tail_probability
 from priorfit.numerics import Floats
 from priorfit.pooling.model import PooledModel
 from priorfit.pooling.posterior import FEWEST_EFFECTIVE, components_of
 from priorfit.pooling.prediction import predictor
 from priorfit.results.draws import Seed, draws_frame, generator
+from priorfit.results.hypotheses import FTest, restrictions
 from priorfit.results.mle import LikelihoodEstimate
 from priorfit.results.new_rows import RowMap
 from priorfit.results.posterior import ModeEstimate, PosteriorEstimate
-from priorfit.results.testing import FTest, restrictions
 
 
 def _components(model: PooledModel, values: Floats, name: str) -> "pd.Series[float]":

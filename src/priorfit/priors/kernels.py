@@ -10,7 +10,7 @@ import numpy as np
 
 from priorfit.errors import PriorError, PriorfitError, suggestion
 from priorfit.priors.distributions import Horseshoe, Univariate
-from priorfit.priors.spelling import parse_prior
+from priorfit.priors.text import parse_prior
 
 Setting = float | Univariate | None  # fixed, given a prior, or given the default prior
 PerInput = Setting | Sequence[Setting]

@@ -11,14 +11,14 @@ from scipy.linalg import lapack, solve_triangular
 from priorfit.data.columns import Chunk
 from priorfit.data.source import Source
 from priorfit.numerics import Floats
-from priorfit.numerics.folding import fold
-from priorfit.numerics.newton import Minimum
+from priorfit.numerics.parallel import fold
+from priorfit.numerics.search import Minimum
 from priorfit.processes.bases import Basis, Inducing, Splines, missed_variance
 from priorfit.processes.evidence import Observations
 from priorfit.processes.rows import Layout
 from priorfit.processes.search import Objective, Trial, informative_rows, search
 from priorfit.results.runs import Run
-from priorfit.scan.summarising import cleaned
+from priorfit.scan.passes import cleaned
 from priorfit.summary.rows import Rows
 from priorfit.summary.summarise import shared_products
 

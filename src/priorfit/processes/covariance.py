@@ -12,9 +12,9 @@ import numpy as np
 
 from priorfit.errors import PriorError, suggestion
 from priorfit.numerics import Floats
+from priorfit.priors.assignment import prior_key
 from priorfit.priors.distributions import Univariate
 from priorfit.priors.kernels import Basic, Combined, Kernel, Linear, Periodic, Setting
-from priorfit.priors.matching import prior_key
 from priorfit.priors.positive import LogNormal, restricted_to_positive
 from priorfit.processes.shapes import Evaluated, Part
 

@@ -15,12 +15,11 @@ from priorfit.processes.estimates import ProcessEstimate
 from priorfit.processes.fitting import Fitted
 from priorfit.processes.rows import Survey
 from priorfit.report.page import Page, Picture
-from priorfit.report.scatter import scatter
 from priorfit.report.sheet import number
-from priorfit.report.style import GUIDE, Axes, axes
+from priorfit.report.style import GUIDE, Axes, axes, scatter
 from priorfit.results.record import record
 from priorfit.studies.curve import Curve
-from priorfit.studies.sampling_rows import columns_of
+from priorfit.studies.inspection import columns_of
 
 _MOST_CURVES = 6
 _NO_ROWS = "A saved approximate process holds no rows to draw. Pass them as data (--data FILE)."

@@ -10,7 +10,7 @@ from scipy.special import ndtri
 
 from priorfit.data.source import Source
 from priorfit.errors import EstimateError, suggestion
-from priorfit.estimate.inference import tail_levels
+from priorfit.inference.wald import tail_levels
 from priorfit.numerics import Flags, Floats
 from priorfit.priors.kernels import checked_setting
 from priorfit.processes.evidence import Conditioned

@@ -14,9 +14,9 @@ from priorfit.design.formula import Formula, parse
 from priorfit.design.structure import column_names
 from priorfit.errors import DataError, EstimateError, FormulaError, PriorError, suggestion
 from priorfit.numerics import Floats
+from priorfit.priors.assignment import Name, Named, by_name, check_names, prior_key
 from priorfit.priors.distributions import Prior
 from priorfit.priors.kernels import Kernel, Setting, checked_setting
-from priorfit.priors.matching import Name, Named, by_name, check_names, prior_key
 from priorfit.processes.approximation import Resolution, approximate
 from priorfit.processes.covariance import Covariance, Scales
 from priorfit.processes.evidence import Observations

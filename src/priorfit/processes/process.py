@@ -11,7 +11,7 @@ import pandas as pd
 
 from priorfit.data.source import Source
 from priorfit.errors import DataError
-from priorfit.fits.archive import write_archive
+from priorfit.fits.storage import write_archive
 from priorfit.processes import presenting
 from priorfit.processes.drawing import Drawn
 from priorfit.processes.estimates import ProcessEstimate
@@ -24,7 +24,7 @@ from priorfit.results.draws import Seed
 from priorfit.results.new_rows import RowMap
 from priorfit.results.prediction import Interval, Predicting, per_row
 from priorfit.results.presentation import json_ready
-from priorfit.results.scoring import LeaveOneOut
+from priorfit.results.scores import LeaveOneOut
 from priorfit.scan.inputs import source_for
 from priorfit.studies.curve import Curve
 

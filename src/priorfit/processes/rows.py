@@ -15,7 +15,7 @@ from priorfit.processes.covariance import Covariance
 from priorfit.processes.evidence import Observations
 from priorfit.results.model import Model
 from priorfit.results.runs import Projection, Run, observed_rows
-from priorfit.scan.summarising import cleaned, tally_source
+from priorfit.scan.passes import cleaned, tally_source
 from priorfit.scan.tally import Tally
 
 

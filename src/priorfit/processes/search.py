@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from priorfit.numerics import Floats, Ints
-from priorfit.numerics.newton import Minimum, differenced, minimise
-from priorfit.numerics.threads import serial_blas
+from priorfit.numerics.parallel import serial_blas
+from priorfit.numerics.search import Minimum, differenced, minimise
 from priorfit.priors.distributions import Univariate
 from priorfit.processes.covariance import Covariance
 from priorfit.processes.evidence import Conditioned, Observations

@@ -7,10 +7,9 @@ import numpy as np
 
 from priorfit.data.columns import Chunk, Labels, Origin, Place
 from priorfit.design.formula import parse
-from priorfit.fits.archive import Archive, require
-from priorfit.fits.storage import Contents, Saved, contents_of, read_saved
+from priorfit.fits.storage import Archive, Contents, Saved, contents_of, read_saved, require
 from priorfit.priors.kernels import checked_setting, parse_kernel
-from priorfit.priors.spelling import parse_prior
+from priorfit.priors.text import parse_prior
 from priorfit.processes.approximation import Resolution
 from priorfit.processes.covariance import Scales
 from priorfit.processes.evidence import Observations

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from priorfit.data.source import Source
-from priorfit.estimate.assumptions import Outcome, ResidualSums
+from priorfit.inference.assumptions import Outcome, ResidualSums
 from priorfit.report.sheet import Sheet, number, probability
 from priorfit.results.model import Model
 from priorfit.results.runs import Projection, Run, least_squares_basis

@@ -5,9 +5,9 @@ import math
 import numpy as np
 import pandas as pd
 
+from priorfit.results.hypotheses import FTest, anova_table, inflation, linear_test, overall_test
 from priorfit.results.new_rows import RowMap
 from priorfit.results.prediction import Predicting, likelihood_predictor
-from priorfit.results.testing import FTest, anova_table, inflation, linear_test, overall_test
 from priorfit.results.view import View
 
 

@@ -13,30 +13,29 @@ from priorfit.design.coding import coding_of
 from priorfit.design.design import Design
 from priorfit.design.limits import MOST_SHOWN_LEVELS
 from priorfit.errors import DataError, EstimateError, PriorError, listing
-from priorfit.estimate.beliefs import Beliefs
 from priorfit.estimate.comparison import (
     POSTERIOR_COLUMNS,
     batched_columns,
     flat_columns,
     solution_columns,
 )
-from priorfit.estimate.components import rescued
 from priorfit.estimate.conflict import conflict
-from priorfit.estimate.fixed_effects import FixedEffects
-from priorfit.estimate.inference import Inference
-from priorfit.estimate.least_squares import LeastSquares, column_sizes
-from priorfit.estimate.moments import Moments
 from priorfit.estimate.posterior import Posterior
 from priorfit.estimate.regimes import Regime, regimes
 from priorfit.estimate.resolving import Resolved, resolve
 from priorfit.estimate.sampled import Sampled
-from priorfit.estimate.sandwich import Robust
 from priorfit.estimate.solution import Solution
+from priorfit.inference.sandwich import Robust
+from priorfit.inference.wald import Inference
 from priorfit.numerics import Flags, Floats
+from priorfit.priors.assignment import EVERY_SLOPE, Named, Sigma, assign, with_default_sigma
+from priorfit.priors.beliefs import Beliefs
 from priorfit.priors.distributions import Horseshoe
 from priorfit.priors.joint import Joint, NormalInverseGamma
-from priorfit.priors.matching import EVERY_SLOPE, Named, Sigma, assign, with_default_sigma
 from priorfit.scan.tally import Tally
+from priorfit.solvers.absorbed import FixedEffects
+from priorfit.solvers.diagonal import rescued
+from priorfit.solvers.least_squares import LeastSquares, Moments, column_sizes
 
 
 class Model:

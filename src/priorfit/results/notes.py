@@ -6,10 +6,10 @@ import numpy as np
 
 from priorfit.design.design import Design
 from priorfit.errors import listing, plural
-from priorfit.estimate.peaks import has_mode
 from priorfit.estimate.regimes import Regime
 from priorfit.estimate.sampled import Sampled
 from priorfit.estimate.sampling import FEWEST_DRAWS, HIGHEST_R_HAT
+from priorfit.inference.noise import has_mode
 from priorfit.report.coefficients import CONFLICT_LEVEL
 from priorfit.report.sheet import number
 from priorfit.results.model import Model

@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 
 from priorfit.errors import EstimateError, listing
-from priorfit.estimate.inference import check_level, tail_levels
 from priorfit.estimate.prior_draws import sample_prior
 from priorfit.estimate.sampled import Sampled
 from priorfit.estimate.solution import Distributions
+from priorfit.inference.wald import check_level, tail_levels
 from priorfit.numerics import Floats
 from priorfit.results.draws import Seed, arviz_data, draws_frame, generator
 from priorfit.results.model import Model
 from priorfit.results.new_rows import RowMap
 from priorfit.results.prediction import Predicting, posterior_predictor, predictive_draws
-from priorfit.results.scoring import require_proper
+from priorfit.results.scores import require_proper
 from priorfit.results.statements import event, read_statement
 from priorfit.results.view import View
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from priorfit.errors import EstimateError
-from priorfit.estimate.inference import tail_levels
+from priorfit.inference.wald import tail_levels
 from priorfit.numerics import Flags, Floats
 from priorfit.results.model import Model
 from priorfit.results.new_rows import RowMap

@@ -8,11 +8,11 @@ import pandas as pd
 from priorfit.errors import plural
 from priorfit.report.coefficients import coefficient_sheet
 from priorfit.report.sheet import Sheet, number
+from priorfit.results.hypotheses import overall_test
 from priorfit.results.mle import LikelihoodEstimate
 from priorfit.results.model import Model
 from priorfit.results.notes import data_notes, model_notes
 from priorfit.results.posterior import ModeEstimate, PosteriorEstimate
-from priorfit.results.testing import overall_test
 
 LEGEND = "The interval is the posterior's. Share is the prior's weight in the estimate."
 

@@ -5,7 +5,7 @@ from importlib.metadata import version
 from typing import Any
 
 from priorfit.design.design import Design
-from priorfit.priors.matching import Sigma, parts
+from priorfit.priors.assignment import Sigma, parts
 from priorfit.scan.tally import Account
 
 

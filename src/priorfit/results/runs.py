@@ -15,10 +15,10 @@ from priorfit.design.cleaning import precisions, usable
 from priorfit.design.design import merged_kinds
 from priorfit.design.encoding import Encoder
 from priorfit.errors import DataError, suggestion
-from priorfit.estimate.least_squares import column_sizes
 from priorfit.numerics import Flags, Floats, Ints
-from priorfit.numerics.folding import fold
+from priorfit.numerics.parallel import fold
 from priorfit.results.model import Model
+from priorfit.solvers.least_squares import column_sizes
 from priorfit.summary.levels import ONE
 
 T = TypeVar("T")

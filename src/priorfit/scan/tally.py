@@ -1,17 +1,21 @@
-"""A summary, with the account of the rows behind it."""
+"""A summary with the account of the rows behind it, and how two of them merge."""
 
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
 from priorfit.data.columns import Kind
-from priorfit.design.design import merged_kinds
-from priorfit.design.limits import check_columns, check_groups, check_levels
+from priorfit.design.design import Design, merged_kinds
+from priorfit.design.encoding import Encoder
+from priorfit.design.expressions import Column, Factor, as_factor
+from priorfit.design.factors import FactorOptions
+from priorfit.design.formula import Grouped
+from priorfit.design.limits import MOST_SHOWN_LEVELS, check_columns, check_groups, check_levels
 from priorfit.errors import DataError, plural
-from priorfit.summary.levels import LevelSums, gather_levels
+from priorfit.summary.levels import LevelSums, gather_levels, moved_to_levels
 from priorfit.summary.summary import Summary, gather
 
 
@@ -96,3 +100,66 @@ def _merged_order(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str,
     if list(first) == sorted(first) and list(second) == sorted(second):
         return tuple(sorted({*first, *second}))  # each part was sorted on its own
     return second if set(first) < set(second) else tuple(dict.fromkeys(first + second))
+
+
+def with_absorbable(design: Design, having_priors: Iterable[str]) -> Design:
+    """Allow main effects that are in no interaction and have no contrasts and no prior."""
+    formula, named = design.formula, list(having_priors)
+    if design.entry != "formula" or formula.pooled or {"*", "Intercept"}.intersection(named):
+        return design
+    uses = Counter(variable for term in formula.terms for variable in term)
+    written = {each.label for each in formula.absorbed}
+    own = {name.partition("[")[0] for name in named} | written
+    terms = [
+        t
+        for t, (variable, *others) in enumerate(formula.terms)
+        if not others and uses[variable] == 1 and variable.label not in own and _is_plain(variable)
+    ]
+    return replace(design, absorbable=tuple(terms))
+
+
+def _is_plain(variable: object) -> bool:
+    if isinstance(variable, Factor):
+        return replace(variable.options, ignore_case=None) == FactorOptions()
+    return isinstance(variable, Column)
+
+
+class LevelsSeen:
+    """Counts levels across the chunks of one pass, so that later ones are absorbed at once."""
+
+    def __init__(self, earlier: Tally) -> None:
+        self.large = set(earlier.levels.levels if earlier.levels else ())
+        self.seen: dict[str, set[str]] = {}
+
+    def absorbed(self, encoder: Encoder, factor_terms: Iterable[int]) -> dict[int, Grouped]:
+        found = {}
+        for term in set(encoder.design.absorbable).intersection(factor_terms):
+            factor = as_factor(encoder.design.formula.terms[term][0])
+            if factor.label not in self.large:
+                labels, counts = encoder.factor(factor)
+                seen, present = self.seen.setdefault(factor.label, set()), counts.nonzero()[0]
+                seen.update(labels.levels[i] for i in present[: MOST_SHOWN_LEVELS + 1].tolist())
+                if len(seen) <= MOST_SHOWN_LEVELS:
+                    continue
+                self.large.add(factor.label)
+            found[term] = Grouped((factor,))
+        return found
+
+
+def merged(design: Design, first: Tally, second: Tally) -> Tally:
+    """Merge tallies, absorbing each factor that either has absorbed or that now grows too large."""
+    parts = [first, second]
+    cells = {cell for part in parts if part.summary for cell in part.summary.cells}
+    for term, size in sorted(Counter(cell[0] for cell in cells).items()):
+        label = design.formula.terms[term][0].label
+        already = any(part.levels and label in part.levels.levels for part in parts)
+        if term in design.absorbable and (already or size > MOST_SHOWN_LEVELS):
+            parts = [_absorbed(part, term, label) for part in parts]
+    return parts[0].merge(parts[1])
+
+
+def _absorbed(tally: Tally, term: int, label: str) -> Tally:
+    if tally.summary is None or (tally.levels and label in tally.levels.levels):
+        return tally
+    summary, levels = moved_to_levels(tally.summary, tally.levels, term, label)
+    return replace(tally, summary=summary, levels=levels)

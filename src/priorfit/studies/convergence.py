@@ -17,7 +17,7 @@ from priorfit.report import style
 from priorfit.report.style import MAP, MLE, PRIOR, Axes
 from priorfit.results.model import Model
 from priorfit.results.runs import require_fitted_rows
-from priorfit.scan.summarising import cleaned, tally_source
+from priorfit.scan.passes import cleaned, tally_source
 from priorfit.scan.tally import Tally
 from priorfit.studies.study import Coefficient, Study
 

@@ -13,8 +13,7 @@ from priorfit.design.factors import natural_order
 from priorfit.design.formula import term_label
 from priorfit.errors import EstimateError, suggestion
 from priorfit.report import style
-from priorfit.report.scatter import scatter
-from priorfit.report.style import MAP, MLE, Axes
+from priorfit.report.style import MAP, MLE, Axes, scatter
 from priorfit.results.model import Model
 from priorfit.results.prediction import Predicting
 from priorfit.studies.study import Study, by_interest

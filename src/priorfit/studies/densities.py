@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from priorfit.estimate.inference import Inference, tail_levels
+from priorfit.inference.wald import Inference, tail_levels
 from priorfit.numerics import Floats
 from priorfit.priors.distributions import Normal, StudentT, Univariate
 from priorfit.report import style

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from priorfit.errors import EstimateError
-from priorfit.estimate import risk
 from priorfit.estimate.posterior import Posterior
+from priorfit.inference import risk
 from priorfit.numerics import Floats
-from priorfit.numerics.roots import crossing_between
+from priorfit.numerics.quadrature import crossing_between
 from priorfit.report import style
 from priorfit.report.sheet import number
 from priorfit.report.style import MAP, MLE, PRIOR, Axes

@@ -13,7 +13,7 @@ import pandas as pd
 
 from priorfit.errors import EstimateError, PriorError
 from priorfit.numerics import Floats
-from priorfit.numerics.roots import crossing_between
+from priorfit.numerics.quadrature import crossing_between
 from priorfit.priors.distributions import Normal, Symmetric
 from priorfit.report import style
 from priorfit.report.sheet import number

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from priorfit.errors import EstimateError, suggestion
-from priorfit.estimate.inference import tail_levels
 from priorfit.estimate.solution import Distributions
+from priorfit.inference.wald import tail_levels
+from priorfit.priors.assignment import prior_key
 from priorfit.priors.distributions import Horseshoe, Normal, StudentT, Symmetric, Univariate
 from priorfit.priors.joint import NormalInverseGamma
-from priorfit.priors.matching import prior_key
 from priorfit.report.sheet import wrapped
 from priorfit.report.style import Axes
 from priorfit.results.model import Model

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from priorfit.numerics import Ints
-from priorfit.numerics.threads import in_threads
+from priorfit.numerics.parallel import in_threads
 from priorfit.summary.rows import Rows
 from priorfit.summary.summarise import summarise
 from priorfit.summary.summary import Summary, gather

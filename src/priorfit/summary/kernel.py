@@ -9,7 +9,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from priorfit.numerics import Floats, Ints
-from priorfit.numerics.compiling import compiled
+from priorfit.numerics.jit import compiled
 from priorfit.summary.rows import Rows
 
 _BLOCK = 256  # rows held in cache at a time

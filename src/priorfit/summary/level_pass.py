@@ -9,8 +9,8 @@ import numpy as np
 from priorfit.numerics import Floats, Ints
 from priorfit.numerics.cholesky import LOOSE_CONDITION, inverse_root
 from priorfit.numerics.double import Double, exact_sum, slices
+from priorfit.numerics.parallel import in_threads
 from priorfit.numerics.sparse import Entries, scattered, summed
-from priorfit.numerics.threads import in_threads
 from priorfit.summary.levels import Block, LevelSums, spans_of
 from priorfit.summary.products import prepared
 from priorfit.summary.rows import Cell, Rows

@@ -12,8 +12,7 @@ from priorfit.errors import DataError
 from priorfit.numerics import Flags, Floats
 from priorfit.numerics.cholesky import LOOSE_CONDITION, STRICT_CONDITION, inverse_root
 from priorfit.numerics.double import Double
-from priorfit.numerics.folding import fold
-from priorfit.numerics.threads import in_threads, serial_blas
+from priorfit.numerics.parallel import fold, in_threads, serial_blas
 from priorfit.summary.products import cell_sums, exact_products, quick_products
 from priorfit.summary.rows import Rows
 from priorfit.summary.summary import Summary, sheared

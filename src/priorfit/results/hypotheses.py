@@ -1,0 +1,143 @@
+"""Hypotheses, the analysis of variance and variance inflation, by the names of the model."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import null_space, solve_triangular
+
+from priorfit.design.formula import term_label
+from priorfit.errors import EstimateError, listing
+from priorfit.inference import wald
+from priorfit.numerics import Floats
+from priorfit.report.sheet import number
+from priorfit.results.model import Model
+from priorfit.results.statements import equations
+
+
+@dataclass(frozen=True)
+class FTest:
+    """`df_residual` is infinite for a known sigma, which makes `f * df` a chi-square."""
+
+    hypothesis: str
+    f: float
+    df: int
+    df_residual: float
+    p: float
+    sum_sq: float  # what the hypothesis adds to the RSS
+
+    @classmethod
+    def of(cls, hypothesis: str, model: Model, increments: Floats) -> "FTest":
+        df, residual = increments.shape[1], float(model.inference.df[0])
+        f = float(increments[1].mean()) if df else math.nan
+        p = wald.tail_probability(f, df, residual)
+        return cls(hypothesis, f, df, residual, p, float(increments[0].sum()))
+
+    def __repr__(self) -> str:
+        if math.isnan(self.f):
+            return (
+                f"{self.hypothesis}: no test, because the rows do not determine its variance. "
+                "The fit is perfect, or has too few rows or clusters."
+            )
+        return f"{self.hypothesis}: {self.outcome()}"
+
+    def outcome(self) -> str:
+        p = "< 0.001" if self.p < 0.001 else f"= {self.p:.3f}"
+        return f"F({self.df}, {round(self.df_residual, 1):.10g}) = {number(self.f, 4)}, p {p}"
+
+
+def linear_test(model: Model, text: str) -> FTest:
+    rows, values = restrictions(model, text)
+    return FTest.of(text, model, wald.restricted(model.fit, model.inference, rows, values))
+
+
+def restrictions(model: Model, text: str) -> tuple[Floats, Floats]:
+    """Return independent equations rows @ b = values."""
+    fit, names = model.fit, np.array(model.coding.names, dtype=object)
+    terms = {term: own & ~fit.aliased[0] for term, own in model.term_columns.items()}
+    rows, values = equations(text, model.coding.names, terms)
+    if len(absent := names[fit.aliased[0] & rows.any(axis=0)]):
+        raise EstimateError(f"There is no MLE of {listing(absent)} to test. Leave it out.")
+    kept = _independent(rows)
+    if len(_independent(np.column_stack([rows, values]))) > len(kept) or not kept:
+        raise EstimateError(f"{text[:80]!r} contradicts itself or says nothing. Correct it.")
+    return rows[kept], values[kept]
+
+
+def _independent(rows: Floats) -> list[int]:
+    """Return the rows that are no combination of earlier ones."""
+    rows = rows / np.maximum(np.abs(rows).max(axis=0, initial=0.0), 1e-300)
+    basis, kept = np.zeros(rows.shape), list[int]()
+    for i, row in enumerate(rows):
+        rest = row - (basis[: len(kept)] @ row) @ basis[: len(kept)]
+        if (length := np.linalg.norm(rest)) > 1e-10 * np.linalg.norm(row):
+            basis[len(kept)] = rest / length
+            kept.append(i)
+    return kept
+
+
+def overall_test(model: Model) -> FTest:
+    """Test the model against a constant if its columns span one, and otherwise against zero."""
+    fit, inference, whole = model.fit, model.inference, model.whole
+    centred, kept = bool(fit.spans_constant[0]), np.flatnonzero(~fit.aliased[0])
+    if not inference.robust:
+        df = model.n - int(fit.df[0]) - centred
+        explained = max((whole.centred_ss if centred else whole.total_ss)[0] - fit.rss[0], 0.0)
+        variance = inference.scale[0] ** 2 or np.nan
+        parts = np.outer([explained, explained / variance], np.ones(df) / max(df, 1))
+    elif model.coding.intercept or not centred:
+        parts = wald.increments(
+            inference, fit.inverse_root[0, kept[centred:]], fit.coef[0, kept[centred:]]
+        )
+    else:  # whitened, the constant is W' X' 1, and the hypothesis is all that is across it
+        root = fit.inverse_root[0][kept]
+        across = null_space([model.moments.means_and_sds()[0][kept] @ root[:, kept]]).T
+        loadings = np.zeros((len(across), root.shape[1]))
+        loadings[:, kept] = across
+        gaps = across @ solve_triangular(root[:, kept], fit.coef[0, kept])
+        parts = wald.increments(inference, loadings, gaps)
+    return FTest.of("all slopes = 0", model, parts)
+
+
+def anova_table(model: Model, kind: int | str) -> pd.DataFrame:
+    if (spelt := str(kind).upper()) not in ("1", "2", "I", "II"):
+        raise EstimateError(
+            f"The type of an ANOVA is 1 (each term after those before it) or 2 (after all that do "
+            f"not contain it), not {kind!r}. For other comparisons, use mle.test."
+        )
+    fit, inference, terms = model.fit, model.inference, model.term_columns
+    if spelt in ("1", "I"):
+        each = wald.sequential(fit, inference, np.array(model.coding.terms) != "Intercept")
+        parts = [each[:, own & ~fit.aliased[0]] for own in terms.values()]
+    else:
+        means, sds = model.moments.means_and_sds()
+        sizes = np.where(sds > 0, sds, np.where(means != 0, np.abs(means), 1.0))[:-1]
+        variables = {term_label(term): set(term) for term in model.design.formula.terms}
+        crossed, parts = [term for term in terms if len(variables[term]) > 1], []
+        for term, own in terms.items():
+            higher = [terms[other] for other in crossed if variables[other] > variables[term]]
+            above = np.logical_or.reduce([own & False, *higher])
+            parts.append(wald.given_others(fit, inference, own, above, sizes))
+    tests = [FTest.of(term, model, own) for term, own in zip(terms, parts, strict=True)]
+    return anova_frame(
+        [*terms, "Residuals"],
+        [*((t.df, t.sum_sq, t.f, t.p) for t in tests), (fit.df[0], fit.rss[0], np.nan, np.nan)],
+    )
+
+
+def anova_frame(labels: list[str], rows: list[tuple[int, float, float, float]]) -> pd.DataFrame:
+    df, sum_sq, f, p = map(np.array, zip(*rows, strict=True))
+    mean_sq = sum_sq / np.where(df > 0, df, np.nan)
+    columns = {"df": df, "sum_sq": sum_sq, "mean_sq": mean_sq, "f": f, "p": p}
+    return pd.DataFrame(columns, pd.Index(labels, name="term"))
+
+
+def inflation(model: Model) -> "pd.Series[float]":
+    """Return 1 / (1 - R2) for each column regressed on the others."""
+    fit, moments = model.fit, model.overall
+    means, sds = moments.means_and_sds()
+    variances = sds**2 * (model.n - 1) / model.n + (0 if moments.intercept else means**2)
+    found = fit.unit_se()[0] ** 2 * variances[:-1] * moments.gram.high[0, 0, 0]
+    found[fit.directions[0, :-1][:, fit.aliased[0]].any(axis=1)] = np.inf
+    return model.series(found, "vif").iloc[int(moments.intercept) :]

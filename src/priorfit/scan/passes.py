@@ -1,0 +1,190 @@
+"""The passes over a source: learning the design's transforms, and then summarising the rows."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from priorfit.data.columns import Chunk
+from priorfit.data.names import tidy
+from priorfit.data.source import Source
+from priorfit.design.cleaning import precisions, usable
+from priorfit.design.design import Design
+from priorfit.design.encoding import Encoder
+from priorfit.design.expressions import Applied, HasLabel, Transformed
+from priorfit.design.factors import lookalikes, natural_order
+from priorfit.design.formula import Grouped, columns_for_dot, parse
+from priorfit.design.limits import FEWEST_IDENTIFIERS, check_levels
+from priorfit.design.structure import shapes
+from priorfit.errors import DataError
+from priorfit.numerics import Flags
+from priorfit.scan.tally import Account, LevelsSeen, Tally, merged
+from priorfit.summary.level_pass import Grouping, summarise_levels
+from priorfit.summary.rows import Rows
+from priorfit.summary.summarise import NotFiniteError, summarise
+
+
+def tally_source(design: Design, source: Source, earlier: Tally | None = None) -> Tally:
+    """Summarise a source, reading its columns as `earlier` rows were read."""
+    earlier = earlier or Tally(None, Account())
+    work = partial(_tally_chunk, design, earlier.account, LevelsSeen(earlier))
+    return source.reduce(design.requests(earlier.account.kinds), work, partial(merged, design))
+
+
+def usable_rows(design: Design, chunk: Chunk) -> tuple[Flags, Account]:
+    """Return which rows of a chunk are usable, and the account of the others."""
+    keep, missing, dropped = usable(design, chunk)
+    return keep, _account(chunk, missing, dropped)
+
+
+def cleaned(design: Design, chunk: Chunk) -> tuple[Chunk, Account]:
+    keep, account = usable_rows(design, chunk)
+    return chunk if keep.all() else chunk.take(keep), account
+
+
+def encoded(
+    design: Design, chunk: Chunk, account: Account, earlier: Account, seen: LevelsSeen | None = None
+) -> tuple[Rows, list[Grouping], Account]:
+    """Return the design columns of usable rows, and the account with any declared level orders."""
+    encoder = Encoder(design, chunk)
+    # The summary always holds a constant, so its columns are arranged as if for an intercept.
+    formula, kinds = design.formula, {**chunk.kinds, **earlier.kinds}
+    own = shapes(formula, kinds, True)
+    large = seen.absorbed(encoder, (t for t, s in enumerate(own) if s.factors)) if seen else {}
+    groupings = encoder.groupings((*formula.absorbed, *formula.pooled, *large.values()), kinds)
+    dense, coded = encoder.predictors(own, large)
+    weights = precisions(design, chunk)
+    weights = None if weights is None else weights[None]
+    rows = Rows([*dense, encoder.response()], coded, weights, design.formula.intercept or not coded)
+    declared = dict(account.declared)
+    for factor, (labels, _) in encoder.factors.items():
+        order = labels.levels
+        # Sorted levels are no choice, and a later level may sort before them. But categories
+        # that look alike were meant to differ, and the order records that they were declared.
+        chosen = labels.declared and Grouped((factor,)) not in large.values()
+        if chosen and (list(order) != natural_order(order) or lookalikes(order)):
+            declared[factor.label] = order
+    return rows, groupings, replace(account, declared=declared) if declared else account
+
+
+def _tally_chunk(design: Design, earlier: Account, seen: LevelsSeen, chunk: Chunk) -> Tally:
+    def tallied(chunk: Chunk, account: Account) -> Tally:
+        rows, groupings, account = encoded(design, chunk, account, earlier, seen)
+        if not groupings:
+            return Tally(summarise(rows), account)
+        check_levels({g.label: len(g.levels) * len(g.values) for g in groupings})
+        summary, levels = summarise_levels(rows, groupings, absorbed=not design.formula.pooled)
+        return Tally(summary, account, None, levels)
+
+    if not earlier.kinds:
+        _refuse_identifiers(chunk)
+    if _needs_no_scan(design, chunk):
+        with suppress(NotFiniteError):
+            return tallied(chunk, _account(chunk, Counter(), Counter()))
+    chunk, account = cleaned(design, chunk)
+    return tallied(chunk, account) if len(chunk) else Tally(None, account)
+
+
+def _needs_no_scan(design: Design, chunk: Chunk) -> bool:
+    """Say whether any unusable value would show up in the sums, so that they can be tried first."""
+    computed = Applied | Transformed | HasLabel
+    return (
+        len(chunk) > 10_000
+        and chunk.blank is None
+        and not (design.formula.inputs or any(each.slopes for each in design.formula.pooled))
+        and all(
+            0 < v.min() <= v.max() < np.inf
+            for v in map(chunk.numbers.__getitem__, design.noise_columns)
+        )
+        and all(len(term) == 1 for term in design.formula.terms)
+        and not any(isinstance(node, computed) for root in design.roots for node in root.walk())
+        and all(labels.codes.min() >= 0 for labels in chunk.labels.values())
+    )
+
+
+def _refuse_identifiers(chunk: Chunk) -> None:
+    if len(chunk) < FEWEST_IDENTIFIERS or chunk.place.rows[0] > 200:  # the first rows tell
+        return
+    for name, labels in chunk.labels.items():
+        many = chunk.kinds.get(name) == "label" and len(labels.levels) >= len(chunk)
+        if many and len(np.unique(labels.codes)) == len(chunk):
+            raise DataError(
+                f"Column {name!r} has a different label in each of {len(chunk):,} rows, so it is "
+                f"an identifier. Leave it out of the formula (after '.', with - {name}), "
+                f"or write C({name}) if its levels repeat in other rows."
+            )
+
+
+def _account(chunk: Chunk, missing: Counter[str], dropped: Counter[str]) -> Account:
+    dropped = dropped + Counter(chunk.skipped)
+    return Account(chunk.kinds, {}, dict(missing), dict(dropped), chunk.notes)
+
+
+_Sketches = tuple[Mapping[str, Any], Account]
+
+
+def with_dot(
+    design: Design, source: Source, reserved: Iterable[str] = ()
+) -> tuple[Design, Account]:
+    """Let "." stand for the source's other columns."""
+    formula = design.formula
+    if formula.dot is None:
+        return design, Account()
+    names = source.names([name for name, _ in design.requests({})])
+    dot = columns_for_dot(formula, names, [*design.noise_columns, *design.clusters, *reserved])
+    unnamed = not all(map(tidy, names[:-1]))  # a last one comes from a trailing separator
+    notes = ("A column without a name is not part of '.'.",) * unnamed
+    return replace(design, formula=parse(formula.text, dot)), Account(notes=notes)
+
+
+def with_fixed_states(design: Design) -> tuple[Design, list[Transformed]]:
+    """Return the design with the states that need no rows, and the transforms that need them."""
+    states = {node.label: node.transform.fixed_state() for node in design.transforms}
+    known = {label: state for label, state in states.items() if state is not None}
+    pending = [node for node in design.transforms if node.label not in known]
+    return (replace(design, states=known) if known else design), pending
+
+
+def with_states(design: Design, source: Source) -> Design:
+    """Learn each transform from all the usable rows, in one pass per level of nesting."""
+    design, pending = with_fixed_states(design)
+    if pending and not source.repeatable:
+        raise DataError(
+            f"{pending[0].label} depends on all the rows, so they must be read twice, and this "
+            "source can be read only once. Pass a file, a frame or a list of frames, or write the "
+            "constants into the formula, as in I(x - 3.5)."
+        )
+    while pending:
+        ready = [
+            node for node in pending if not any(n in pending for n in node.arguments[0].walk())
+        ]
+        work = partial(_sketch, design, ready)
+        sketches, account = source.reduce(design.requests({}), work, _merged)
+        if not sketches:
+            raise account.no_rows()
+        states = dict(design.states)
+        for node in ready:
+            try:
+                states[node.label] = node.transform.learn(sketches[node.label])
+            except ValueError as error:
+                raise DataError(f"Cannot compute {node.label}: {error}.") from None
+        design, pending = replace(design, states=states), [n for n in pending if n not in ready]
+    return design
+
+
+def _sketch(design: Design, nodes: list[Transformed], chunk: Chunk) -> _Sketches:
+    chunk, account = cleaned(design, chunk)
+    if not len(chunk):
+        return {}, account
+    return {n.label: n.transform.sketch(n.input(chunk, design.states)) for n in nodes}, account
+
+
+def _merged(first: _Sketches, second: _Sketches) -> _Sketches:
+    a, b = first[0], second[0]
+    return {label: a[label].merge(b[label]) for label in a} if a and b else a or b, first[1].merge(
+        second[1]
+    )

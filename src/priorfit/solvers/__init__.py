@@ -1,0 +1,1 @@
+"""Given the parameters that are not coefficients, the normal distribution of all the effects."""
