@@ -1,4 +1,4 @@
-"""Probabilities, combinations, evidence, leave-one-out and predictive draws."""
+"""Evidence, leave-one-out accuracy, and fits ranked by them."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,6 @@ from scipy import stats
 
 from priorfit import (
     Exponential,
-    Laplace,
     Normal,
     NormalInverseGamma,
     PriorfitError,
@@ -15,42 +14,9 @@ from priorfit import (
     compare,
     fit,
     log_bayes_factor,
-    mean,
 )
 
 PROPER = {"Intercept": Normal(20, 5), "*": Normal(0, 1)}
-
-
-def test_probabilities_and_combinations_under_flat_priors_are_t(rows):
-    result = fit("y ~ I(x**2) + g", rows[:20])
-    weights, posterior = np.array([0, 2, -1, 0.5]), result.posterior
-    t = stats.t(16, weights @ result.mle.coef, np.sqrt(weights @ result.mle.cov @ weights))
-    text = "2*I(x**2) - g[T.c] + g[T.d]/2"
-    assert_allclose(
-        posterior.combination(f"{text} - 1"),
-        [t.mean() - 1, t.std(), *np.subtract(t.interval(0.95), 1)],
-    )
-    assert_allclose(posterior.probability(f"{text} > -1"), t.sf(-1))
-    assert_allclose(posterior.probability("I(x ** 2)*2 + 0.5*g[T.d] <= g[T.c] - 1"), t.cdf(-1))
-    assert_allclose(posterior.probability(f"-1 >= {text} > -2"), t.cdf(-1) - t.cdf(-2))
-
-
-@pytest.mark.parametrize(
-    ("statement", "message"),
-    [
-        ("xx > 0", "Did you mean 'x'"),
-        ("x * z > 0", "not linear"),
-        ("x", "Write 'a > 0.05'"),
-        ("x >", "Cannot read"),
-        ("x = 0", "Cannot use"),
-        ("", "Cannot read"),
-        ("x / 0 > 1", "not linear"),
-        ("__import__('os') > 0", "Cannot read"),
-    ],
-)
-def test_statements_that_are_refused(rows, statement, message):
-    with pytest.raises(PriorfitError, match=message):
-        fit("y ~ x + z", rows).posterior.probability(statement)
 
 
 @pytest.mark.parametrize("n", [3, 40])
@@ -127,33 +93,3 @@ def test_compare(rows):
         table.loc["x", ["difference", "difference_se", "log_bayes_factor"]].astype(float), expected
     )
     assert "log_evidence" not in compare([fit("y ~ x", rows), fit("y ~ z", rows)], rows)
-
-
-def test_posterior_predictive_draws_match_the_predictions(rows):
-    posterior = fit("y ~ x + g + offset(z)", rows[:20], priors=Normal(0, 1), weights="w").posterior
-    draws, predicted = (
-        posterior.sample_predictive(rows[5:8], 100_000, seed=0),
-        posterior.predict(rows[5:8]),
-    )
-    assert list(draws.columns) == [5, 6, 7]
-    assert_allclose((draws.mean() - predicted["mean"]) / predicted["sd"], 0, atol=0.015)
-    assert_allclose((draws < predicted["lower"]).mean(), 0.025, atol=0.002)
-
-
-def test_prior_draws(rows):
-    priors = {"Intercept": Normal(20, 5), "x": Laplace(0, 1, lower=0), "z": Normal(1, 2)}
-    result = fit("y ~ x + z", rows, priors=priors, sigma=Exponential(2))
-    draws = result.sample_prior(20_000, seed=0)
-    oracles = {"Intercept": stats.norm(20, 5), "x": stats.expon(), "sigma": stats.expon(0, 0.5)}
-    assert min(stats.kstest(draws[name], law.cdf).pvalue for name, law in oracles.items()) > 0.01
-    y = result.sample_prior_predictive({"x": [2], "z": [3]}, 100_000, seed=0)[0]
-    assert_allclose([y.mean(), y.var()], [25, 25 + 4 + 36 + 0.5], rtol=0.02)
-    with pytest.raises(PriorfitError, match="improper"):
-        mean(rows.y).sample_prior(5)
-
-
-def test_an_exact_posterior_exports_to_arviz(rows):
-    posterior = fit("y ~ x", rows, priors=Normal(0, 1)).posterior
-    exported = posterior.to_arviz().posterior
-    assert exported["x"].shape == (4, 1000)
-    assert abs(exported["x"].mean() - posterior.mean["x"]) < 0.05 * posterior.sd["x"]
