@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from oracles import assert_same_fit
 
 from priorfit import PriorfitError, fit
-from priorfit.design import sketches
+from priorfit.design import transforms
 
 FORMULAS = """
 x + z - 1
@@ -102,10 +102,10 @@ def test_a_transform_needs_a_source_that_can_be_read_twice(rows):
 
 
 def test_knots_from_too_many_distinct_values_ignore_the_chunking(monkeypatch):
-    monkeypatch.setattr(sketches, "MOST_DISTINCT", 5_000)
+    monkeypatch.setattr(transforms, "MOST_DISTINCT", 5_000)
     values = 1e6 + np.random.default_rng(0).normal(size=40_000)
-    whole = sketches.Counts.of(values)
-    merged = sketches.Counts.of(values[:900]).merge(sketches.Counts.of(values[900:]))
+    whole = transforms.Counts.of(values)
+    merged = transforms.Counts.of(values[:900]).merge(transforms.Counts.of(values[900:]))
     assert len(whole.values) <= 5_000
     knots = [counts.quantiles(3, values.min(), values.max(), False) for counts in (whole, merged)]
     assert knots[0] == knots[1]

@@ -10,11 +10,10 @@ from typing import Any
 
 from priorfit.api import load
 from priorfit.cli.options import ReadOptions
-from priorfit.data.cluster import RemoteFiles
 from priorfit.data.files import FileSource, expand
 from priorfit.data.options import File
 from priorfit.data.source import Source, on_progress
-from priorfit.data.sources import open_source
+from priorfit.data.sources import RemoteFiles, open_source
 from priorfit.errors import DataError, PriorError
 from priorfit.examples import example_path
 from priorfit.fits.fit import Fit

@@ -12,10 +12,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from priorfit.data.columns import Kind, Place, Raw, Role
-from priorfit.data.date_text import date_formats, is_date, parse_dates
 from priorfit.data.names import tidy
-from priorfit.data.number_text import DECORATED, WITH_UNIT, ZERO_PADDED, decimal_mark, is_number
 from priorfit.data.options import option
+from priorfit.data.spelling import (
+    DECORATED,
+    WITH_UNIT,
+    ZERO_PADDED,
+    date_formats,
+    decimal_mark,
+    is_date,
+    is_number,
+    parse_dates,
+)
 from priorfit.errors import DataError
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "\\n"})

@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from priorfit.data.columns import AS_LABELS, Chunk, Kind, Labels, Numbers, Piece, Request
-from priorfit.data.convert import to_labels, to_numbers
+from priorfit.data.conversion import to_labels, to_numbers
 from priorfit.data.readings import Reading, decide
 from priorfit.numerics.parallel import fold, in_threads
 

@@ -1,20 +1,22 @@
-"""From whatever was passed as `data` to a Source."""
+"""From whatever was passed as `data` to a Source, which may be read here or on Dask workers."""
 
 import io
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 import pyarrow as pa
 
-from priorfit.data.columns import Piece
+from priorfit.data.columns import Chunk, Piece, Request
 from priorfit.data.files import FileSource, expand
 from priorfit.data.frames import Frame, is_frame
+from priorfit.data.names import locate
 from priorfit.data.options import File
 from priorfit.data.source import Source
 from priorfit.errors import DataError
+from priorfit.numerics.parallel import fold, one_thread
 
 _ACCEPTED = "Pass a data frame, a dict of columns, a path, or a list or iterator of those."
 
@@ -27,8 +29,6 @@ def open_source(data: Any) -> Source:
     if isinstance(data, Source):
         return data
     if type(data).__module__.startswith("dask"):
-        from priorfit.data.cluster import DaskFrame  # noqa: PLC0415 (Dask is an extra)
-
         return DaskFrame(data)
     if is_frame(data):
         return Frame(data)
@@ -83,3 +83,79 @@ class Several(Source):
     def pieces(self, wanted: Sequence[str]) -> Iterator[Piece]:
         for part in self._sources() if self.repeatable and not self.listed else self.parts:
             yield from part.pieces(wanted)
+
+
+T = TypeVar("T")
+
+
+class DaskFrame(Source):
+    def __init__(self, frame: Any) -> None:
+        if not hasattr(frame, "columns"):
+            raise DataError(
+                f"Cannot read rows from a Dask {type(frame).__name__}. Pass a DataFrame."
+            )
+        self.frame = frame
+
+    def names(self, expected: Sequence[str]) -> list[str]:
+        return list(map(str, self.frame.columns))
+
+    def pieces(self, wanted: Sequence[str]) -> Iterator[Piece]:
+        """Fetch the partitions one by one, for work that gives a result per row."""
+        for part in self._parts(wanted):
+            yield from part.compute().pieces(wanted)
+
+    def reduce(
+        self, requests: Sequence[Request], work: Callable[[Chunk], T], merge: Callable[[T, T], T]
+    ) -> T:
+        return _reduce_on_workers(
+            self._parts([name for name, _ in requests]), requests, work, merge
+        )
+
+    def _parts(self, wanted: Sequence[str]) -> list[Any]:
+        from dask import delayed  # noqa: PLC0415 (Dask is an extra)
+
+        used = sorted(set(locate(wanted, self.names(wanted), "the data").values())) or [0]
+        partitions = self.frame[list(self.frame.columns[used])].to_delayed()
+        return [delayed(Frame)(part, f"partition {i}") for i, part in enumerate(partitions)]
+
+
+class RemoteFiles(Source):
+    """Files that the workers read for themselves, at the same paths as here."""
+
+    def __init__(self, files: Sequence[Source]) -> None:
+        self.files = files
+
+    def names(self, expected: Sequence[str]) -> list[str]:
+        return self.files[0].names(expected)
+
+    def pieces(self, wanted: Sequence[str]) -> Iterator[Piece]:
+        for file in self.files:
+            yield from file.pieces(wanted)
+
+    def reduce(
+        self, requests: Sequence[Request], work: Callable[[Chunk], T], merge: Callable[[T, T], T]
+    ) -> T:
+        return _reduce_on_workers(self.files, requests, work, merge)
+
+
+def _reduce_on_workers(
+    parts: Sequence[Any],
+    requests: Sequence[Request],
+    work: Callable[[Chunk], T],
+    merge: Callable[[T, T], T],
+) -> T:
+    from dask import delayed  # noqa: PLC0415
+
+    task = delayed(_Reduction(requests, work, merge), name="summarise", pure=False)
+    return fold(delayed(merge), map(task, parts)).compute()
+
+
+class _Reduction:
+    """One task. It is an object so that Dask does not look for more tasks inside it."""
+
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
+
+    def __call__(self, part: Source) -> Any:
+        with one_thread():  # the worker decides how many tasks run at once
+            return part.reduce(*self.arguments)

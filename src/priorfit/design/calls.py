@@ -1,13 +1,15 @@
-"""Reading a call such as log(x + 1) or C(g, contr.sum) into a tree of allowed nodes only."""
+"""The tokens of a formula, and calls such as log(x + 1), read into trees of allowed nodes only."""
 
 import ast
 import math
 import operator
+import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from priorfit.data.names import tidy
 from priorfit.design.expressions import (
     FUNCTIONS,
     LOGICAL,
@@ -20,9 +22,49 @@ from priorfit.design.expressions import (
     Transformed,
 )
 from priorfit.design.factors import CONTRASTS, Contrast, FactorOptions
-from priorfit.design.tokens import Token
+from priorfit.design.limits import DEEPEST_NESTING, MOST_CHARACTERS
 from priorfit.design.transforms import TRANSFORMS
-from priorfit.errors import PriorfitError, suggestion
+from priorfit.errors import FormulaError, PriorfitError, suggestion
+
+_SIGNS = r"""\s`'"~+\-*/%:^|&=!<>,;()\[\]{}@#$?\\"""
+_TOKEN = re.compile(
+    r"""\s*(?:(?P<quoted>`[^`]+`)|(?P<text>'[^']*'|"[^"]*")"""
+    rf"|(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?(?![^{_SIGNS}]))"
+    rf"|(?P<name>[^{_SIGNS}]+)|(?P<sign>\*\*|//|[=!<>]=|\S))"
+)
+
+
+class Token(NamedTuple):
+    kind: str  # quoted, text, number, name, sign or end
+    text: str
+    start: int
+    formula: str
+
+    @property
+    def column(self) -> str:
+        return tidy(self.text.strip("`"))
+
+    def refuse(self, problem: str) -> NoReturn:
+        """Raise an error that points at this token."""
+        left = max(self.start - 40, 0)
+        excerpt = re.sub(r"\s", " ", self.formula[left : left + 76])
+        raise FormulaError(f"{problem}\n  {excerpt}\n  {' ' * (self.start - left)}^")
+
+
+def tokenize(formula: str) -> list[Token]:
+    if len(formula) > MOST_CHARACTERS:
+        raise FormulaError(
+            f"The formula has over {MOST_CHARACTERS:,} characters. Write '.' for all other columns."
+        )
+    tokens, depth = [], 0
+    for match in _TOKEN.finditer(formula.rstrip()):
+        kind = match.lastgroup or ""
+        tokens.append(token := Token(kind, match[kind], match.start(kind), formula))
+        depth += (token.text in ("(", "[", "{")) - (token.text in (")", "]", "}"))
+        if depth > DEEPEST_NESTING:
+            token.refuse(f"Brackets nest more than {DEEPEST_NESTING} deep. Use fewer.")
+    return [*tokens, Token("end", "", len(formula.rstrip()), formula)]
+
 
 _OPERATORS: dict[str, Callable[..., Any]] = {
     "Add": np.add,

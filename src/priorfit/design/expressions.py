@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from priorfit.data.columns import Chunk, Labels, Request
-from priorfit.data.convert import labels_of_numbers
+from priorfit.data.conversion import labels_of_numbers
 from priorfit.design.factors import FactorOptions
 from priorfit.design.transforms import State, Transform
 from priorfit.errors import DataError

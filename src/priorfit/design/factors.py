@@ -9,7 +9,7 @@ import numpy as np
 
 from priorfit.data.columns import Labels
 from priorfit.data.names import folded, tidy
-from priorfit.data.number_text import number_label
+from priorfit.data.spelling import number_label
 from priorfit.errors import DataError, FormulaError, listing, suggestion
 from priorfit.numerics import Floats
 

@@ -7,10 +7,9 @@ from itertools import islice
 from typing import NoReturn
 
 from priorfit.data.names import folded, tidy
-from priorfit.design.calls import read_call
+from priorfit.design.calls import Token, read_call, tokenize
 from priorfit.design.expressions import Column, Expression, Factor, Transformed, as_factor
 from priorfit.design.limits import MOST_COLUMNS, MOST_IN_INTERACTION, check_columns
-from priorfit.design.tokens import Token, tokenize
 from priorfit.errors import FormulaError
 
 Term = tuple[Expression, ...]  # a product; the empty one is the intercept

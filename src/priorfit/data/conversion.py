@@ -10,11 +10,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from priorfit.data.columns import Kind, Labels, Numbers, Place, Raw
-from priorfit.data.date_text import ISO, as_days, date_label, parse_dates
 from priorfit.data.names import tidy
-from priorfit.data.number_text import is_number, number_label, parse_numbers
 from priorfit.data.options import option
 from priorfit.data.readings import BOOLEANS, Reading, is_text, trimmed
+from priorfit.data.spelling import (
+    ISO,
+    as_days,
+    date_label,
+    is_number,
+    number_label,
+    parse_dates,
+    parse_numbers,
+)
 from priorfit.errors import DataError
 
 _HOPELESS = 50_000  # distinct fractions; so many are measurements, and slow to name as levels
