@@ -129,6 +129,9 @@ class ReadOptions:
         str | None, _reading("The decimal mark; the other marks thousands.", ".|,")
     ] = None
     date_format: Annotated[str | None, _reading("Such as %d/%m/%Y.", "FORMAT")] = None
+    first_year: Annotated[
+        int | None, _reading("Two-digit years are among the hundred from this one.", "YEAR")
+    ] = None
     missing: Annotated[
         list[str] | None, _reading("Text that means missing. Repeat for more.", "TEXT")
     ] = None

@@ -21,6 +21,7 @@ from priorfit.data.spelling import (
     number_label,
     parse_dates,
     parse_numbers,
+    years_of,
 )
 from priorfit.errors import DataError
 
@@ -145,8 +146,7 @@ def _from_text(name: str, raw: Raw, reading: Reading, place: Place) -> Numbers:
     if reading.kind == "boolean":
         values = _numpy(pc.index_in(lower, pa.array(BOOLEANS, lower.type)).cast(pa.float64()))
     elif reading.kind == "date":
-        codes, distinct = pd.factorize(cells.to_pandas())
-        values = np.append(parse_dates(distinct.tolist(), reading.date_format), np.nan)[codes]
+        values = _dates(name, cells, reading, place)
     elif reading.decimal != "," and (quick := _cast(cells)) is not None:
         return quick
     else:
@@ -155,10 +155,26 @@ def _from_text(name: str, raw: Raw, reading: Reading, place: Place) -> Numbers:
         values = _numpy(parse_numbers(cells, reading.decimal or "."))
     stray = np.isnan(values) & ~_numpy(absent)
     if stray.any():
-        _refuse(
-            name, trimmed(raw)[int(stray.argmax())].as_py(), reading, place, int(stray.argmax())
-        )
+        first = int(stray.argmax())
+        _refuse(name, trimmed(raw)[first].as_py(), reading, place, first)
     return values
+
+
+def _dates(name: str, cells: Raw, reading: Reading, place: Place) -> Numbers:
+    file = place.origin.file
+    codes, distinct = pd.factorize(cells.to_pandas())
+    days = parse_dates(distinct.tolist(), reading.date_format, file.first_year if file else None)
+    if reading.years:
+        years = years_of(days)
+        if (doubtful := (years < reading.years.start) | (years >= reading.years.stop)).any():
+            first = doubtful.argmax()
+            remedy = f"Give the earliest possible year, such as {option('first_year', 1930)}."
+            raise DataError(
+                f"Column {name!r} has {distinct[first]!r} in "
+                f"{place.describe(int(np.argmax(codes == first)))}, and two digits do not tell "
+                f"its century. {remedy if file else 'Convert the column before fitting.'}"
+            )
+    return np.append(days, np.nan)[codes]
 
 
 def _cast(cells: Raw) -> Numbers | None:

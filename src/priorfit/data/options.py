@@ -11,12 +11,31 @@ from priorfit.errors import DataError
 
 @dataclass(frozen=True, slots=True)
 class File:
-    """A path, a glob or "-" (standard input), with options that settle an ambiguous file.
+    """A path, a glob, a folder of Parquet files or "-" (standard input), and how to read it.
 
-    Rows are numbered as a spreadsheet shows them, from 1 and including the header.
+    Pass it wherever rows are taken. Most files need no option: where one is ambiguous, the error
+    names the option that settles it. Rows are numbered as a spreadsheet shows them, from 1 and
+    including the header.
 
-    >>> File("prices.csv", decimal=",", date_format="%d/%m/%Y").decimal
-    ','
+    Args:
+        path: the ending gives the format, and any unknown one is delimited text.
+        sheet: the worksheet. By default, the first visible one that has the columns.
+        encoding: of a text file, such as "cp1252" or "utf-16".
+        separator: the character between cells.
+        header_row: the row that names the columns.
+        skip_rows: rows to leave out, such as units or a footer.
+        decimal: the decimal mark. The other mark then groups thousands.
+        date_format: a `strptime` format, such as "%d/%m/%Y".
+        first_year: two-digit years are among the hundred that begin with this one.
+        missing: more texts that mean a missing value, such as "?" or "-999".
+        totals: whether to "keep" or "drop" rows that look like totals.
+
+    Raises:
+        PriorfitError: if an option is invalid. The file is not opened until its rows are used.
+
+    >>> from priorfit import example_path, mean
+    >>> mean("length", data=File(example_path("pencils"), skip_rows=[2])).dropped
+    {'left out on request': 1}
     """
 
     path: str | os.PathLike[str]
@@ -27,6 +46,7 @@ class File:
     skip_rows: Sequence[int] = field(default=(), kw_only=True)
     decimal: Literal[".", ","] | None = field(default=None, kw_only=True)
     date_format: str | None = field(default=None, kw_only=True)
+    first_year: int | None = field(default=None, kw_only=True)
     missing: Sequence[str] = field(default=(), kw_only=True)
     totals: Literal["keep", "drop"] | None = field(default=None, kw_only=True)
 
@@ -44,6 +64,10 @@ class File:
         rows = (*self.skip_rows, 1 if self.header_row is None else self.header_row)
         for valid, rule in (
             (self.decimal in (None, ".", ","), "decimal must be '.' or ','"),
+            (
+                self.first_year is None or self.first_year in range(1000, 9900),
+                "first_year must have four digits",
+            ),
             (self.totals in (None, "keep", "drop"), "totals must be 'keep' or 'drop'"),
             (
                 len(separator.encode()) == 1 and separator not in '"\r\n',

@@ -23,6 +23,7 @@ from priorfit.data.spelling import (
     is_date,
     is_number,
     parse_dates,
+    years_of,
 )
 from priorfit.errors import DataError
 
@@ -31,6 +32,8 @@ MISSING = frozenset({"", "na", "n/a", "#n/a", "#na", "<na>", "nan", "-nan", "nat
 MISSING_NUMBER = MISSING | {"none", "missing", ".", "-", "--", "–", "—", "n.a."}
 BOOLEANS = {"false": 0.0, "true": 1.0}
 _SAMPLE = 1000
+# Two-digit years need no option while all are in one of these. 40 to 68 are too often births.
+_LAST_CENTURY, _THIS_CENTURY = range(1969, 2000), range(2000, 2040)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,13 +43,19 @@ class Reading:
     kind: Kind
     decimal: str | None = None  # None while no cell has shown which mark it is
     date_format: str = ""
+    years: range | None = None  # what two-digit years may mean, if no option says
     missing: frozenset[str] = frozenset()  # in lower case
     codes: bool = False  # labels made of digits
     note: str = ""
 
+    @property
+    def keeps_na(self) -> bool:
+        """Whether NA is a label here, although the other spellings of missing are missing."""
+        return MISSING - self.missing == {"na"}
+
 
 def is_text(raw: Raw) -> bool:
-    return raw.type in (pa.string(), pa.large_string())
+    return not isinstance(raw, np.ndarray) and raw.type in (pa.string(), pa.large_string())
 
 
 def trimmed(raw: Raw) -> Raw:
@@ -104,9 +113,9 @@ class _Sample:
             only_words = any(cell.lower() not in MISSING | self.extra for cell in self.seen)
             return self._labels() if role == "labels" and only_words else None
         if file and file.date_format and self._fits(file.date_format):
-            return Reading("date", date_format=file.date_format, missing=self.missing)
+            return self._dates(file.date_format)
         if self._mostly(is_date) and (role != "labels" or self._plainly_dates()):
-            return Reading("date", date_format=self._date_format(), missing=self.missing)
+            return self._dates(self._date_format())
         if self._mostly(lambda cell: cell.lower() in BOOLEANS) and role != "labels":
             return Reading("boolean", missing=self.missing)
         if role == "labels":
@@ -144,6 +153,13 @@ class _Sample:
                 return False
 
         return self._mostly(fits)
+
+    def _dates(self, form: str) -> Reading:
+        file, years = self.place.origin.file, None
+        if "%y" in form and not (file and file.first_year):
+            early = years_of(parse_dates(list(self.cells), form)) < 2000
+            years = _LAST_CENTURY if early.any() else _THIS_CENTURY
+        return Reading("date", date_format=form, years=years, missing=self.missing)
 
     def _labels(self, codes: bool = False) -> Reading:
         # Among two-letter codes NA is Namibia or North America.

@@ -4,13 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 
 from priorfit.data.columns import AS_LABELS, Chunk, Kind, Labels, Numbers, Piece, Request
 from priorfit.data.conversion import to_labels, to_numbers
-from priorfit.data.readings import Reading, decide
+from priorfit.data.readings import Reading, decide, is_text
+from priorfit.errors import DataError
 from priorfit.numerics.parallel import fold, in_threads
 
 T = TypeVar("T")
@@ -59,24 +61,52 @@ class Source(ABC):
     ) -> Iterator[tuple[Piece, dict[Request, Reading | None]]]:
         """Pair each piece with readings, each settled on the first values of its file."""
         readings: dict[Request, Reading | None] = {}
-        labelled: dict[str, Reading] = {}
-        origin, done, report = None, 0, on_progress.get()
+        first: dict[Request, Reading] = {}  # of any file
+        origin, report = None, on_progress.get()
+        done = rows = 0
         for piece in self.pieces(list(dict.fromkeys(name for name, _ in requests))):
             if piece.place.origin is not origin:
                 origin, readings = piece.place.origin, {}
-            for name, role in requests:
-                if not readings.get((name, role)):
-                    # A later file whose labels all happen to be digits still holds labels.
-                    earlier = labelled.get(name) if role == "any" else None
-                    found = decide(
-                        name, piece.columns[name], "labels" if earlier else role, piece.place
-                    )
-                    if found and found.kind == "label" and role == "any":
-                        found = replace(found, codes=labelled.setdefault(name, found).codes)
-                    readings[name, role] = found
+            for request in requests:
+                if not readings.get(request):
+                    readings[request] = found = _reading(request, piece, first.get(request))
+                    if found:
+                        first.setdefault(request, found)
             yield piece, dict(readings)
+            rows += len(piece.place.rows)
+            done += piece.progress
             if report and piece.progress:
-                report(done := done + piece.progress, self.size())
+                report(done, self.size())
+        self._check_count(requests, rows)
+
+    @cached_property
+    def _counts(self) -> dict[frozenset[str], int]:
+        return {}
+
+    def _check_count(self, requests: Sequence[Request], rows: int) -> None:
+        """Refuse a pass that finds other rows than an earlier pass over the same columns."""
+        earlier = self._counts.setdefault(frozenset(name for name, _ in requests), rows)
+        if rows != earlier:
+            raise DataError(
+                f"The data changed while it was read: one pass found {earlier:,} rows, and the "
+                f"next {rows:,}. Use a copy that stays as it is."
+            )
+
+
+def _reading(request: Request, piece: Piece, earlier: Reading | None) -> Reading | None:
+    """Decide how to read a column of a file, keeping the meaning that it had in earlier files."""
+    name, role = request
+    raw = piece.columns[name]
+    if earlier is None or earlier.kind != "label":
+        found = decide(name, raw, role, piece.place)
+        if found and found.years and earlier and earlier.years:
+            return replace(found, years=earlier.years)
+        return found
+    # A later file whose labels all happen to be digits, or the code NA, still holds labels.
+    found = decide(name, raw, "labels" if role == "any" else role, piece.place)
+    if found is None:
+        return earlier if earlier.keeps_na and is_text(raw) else None
+    return replace(found, codes=earlier.codes) if role == "any" else found
 
 
 class Held(Source):

@@ -27,10 +27,11 @@ ZERO_PADDED = re.compile(r"0\d+")
 @cache
 def pattern(decimal: str) -> re.Pattern[str]:
     """Match a number with this decimal mark. Groups of two allow for lakhs: 12,34,567."""
-    mark, digit = f"[{_GROUPING}{_OTHER_MARK[decimal]}]", "[0-9]"
+    mark = f"[{_GROUPING}{_OTHER_MARK[decimal]}]"
+    digit = "[0-9]"
     thousands = rf"[1-9]{digit}{{0,2}}({mark}{digit}{{3}})+"
     lakhs = rf"[1-9]{digit}?(,{digit}{{2}})+,{digit}{{3}}"
-    whole = f"{digit}+|{thousands}" + f"|{lakhs}" * (decimal == ".")
+    whole = f"{digit}+|{thousands}|{lakhs}" if decimal == "." else f"{digit}+|{thousands}"
     digits = rf"({whole})([{decimal}]{digit}*)?|[{decimal}]{digit}+"
     return re.compile(rf"(?i)^[-+−]?(({digits})(e[-+−]?{digit}+)?|inf|infinity)$")
 
@@ -113,7 +114,7 @@ def date_formats(cells: Sequence[str]) -> list[str]:
     return list(best.values()) or [ISO]
 
 
-def parse_dates(cells: Sequence[str], form: str) -> Floats:
+def parse_dates(cells: Sequence[str], form: str, first_year: int | None = None) -> Floats:
     """Return days since 1970-01-01 UTC, with NaN for cells that do not have this format."""
     text = pd.Series(cells, dtype=object)
     if form == ISO:  # pandas would also take a bare year, and the words "now" and "today"
@@ -121,7 +122,19 @@ def parse_dates(cells: Sequence[str], form: str) -> Floats:
     elif "%a" not in form.lower() and re.search("(?i)%b", form):
         text = text.str.replace(rf"(?i)^{_WEEKDAY}|(?<=\d){_ORDINAL}\b", "", regex=True)
     moments = pd.to_datetime(text, format=form, errors="coerce", utc=True)
-    return as_days(moments.dt.tz_localize(None).to_numpy())
+    moments = moments.dt.tz_localize(None).to_numpy()
+    if first_year and "%y" in form:
+        months = moments.astype("datetime64[M]")
+        years = months.astype("datetime64[Y]").astype(np.int64) + 1970
+        shift = first_year + (years - first_year) % 100 - years
+        moments = months + 12 * shift + (moments - months).astype("timedelta64[us]")
+    return as_days(moments)
+
+
+def years_of(days: Floats) -> Floats:
+    """Return the year of each date, or NaN."""
+    years = np.floor(days).astype("datetime64[D]").astype("datetime64[Y]").astype(np.int64)
+    return np.where(np.isnan(days), np.nan, years + 1970)
 
 
 def as_days(moments: np.ndarray) -> Floats:
