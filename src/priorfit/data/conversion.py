@@ -58,9 +58,11 @@ def to_labels(name: str, raw: Raw, reading: Reading, place: Place, any_number: b
     indices, values = encoded.indices, encoded.dictionary
     codes = _numpy(indices.cast(pa.int64()).fill_null(-1) if indices.null_count else indices)
     if is_text(values):
+        if reading.decimal and len(values) > _HOPELESS and not any_number:
+            _check_not_measurements(name, _numpy(parse_numbers(trimmed(values), reading.decimal)))
         names = _text_labels(values, reading)
         _check_not_numbers(name, names, reading, place)
-    elif pa.types.is_integer(values.type):  # long identifiers would merge as floats
+    elif _is_whole(values.type):  # long identifiers would merge as floats
         names = _numpy(values.cast(pa.string())).tolist()
     else:
         dated = pa.types.is_date(values.type) or pa.types.is_timestamp(values.type)
@@ -69,6 +71,10 @@ def to_labels(name: str, raw: Raw, reading: Reading, place: Place, any_number: b
     if is_text(values) and declared and len(set(names)) < len(names):
         names = [tidy(text or "") or None for text in values.to_pylist()]  # 1.1 is not 1.10 here
     return _named(codes, names, declared)
+
+
+def _is_whole(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or (pa.types.is_decimal(kind) and kind.scale == 0)
 
 
 def labels_of_numbers(name: str, values: Numbers, kind: Kind, any_number: bool = False) -> Labels:
@@ -85,15 +91,20 @@ def _number_labels(name: str, values: Numbers, kind: Kind, any_number: bool) -> 
         values = values.astype(np.int64) if kind == "number" and values.itemsize == 8 else values
     if values.dtype.kind in "iu" and kind == "number":
         return list(map(str, values.tolist()))
-    if len(values) > _HOPELESS and not any_number and np.any(values != values.round()):
-        raise DataError(
-            f"{name!r} has {len(values):,} distinct fractions or more, far past the limit for a "
-            "factor. Use numbers as numbers."
-        )
+    if len(values) > _HOPELESS and not any_number:
+        _check_not_measurements(name, values)
     if kind == "number":  # str gives float32 its own shortest spelling: 0.1, not 0.10000000149
         return [None if np.isnan(value) else number_label(str(value)) for value in values]
     spell = date_label if kind == "date" else lambda value: str(bool(value))
     return [None if np.isnan(value) else spell(value) for value in values.tolist()]
+
+
+def _check_not_measurements(name: str, values: Numbers) -> None:
+    if np.any(np.abs(values - values.round()) > 0):
+        raise DataError(
+            f"{name!r} has {len(values):,} distinct fractions or more, far past the limit for a "
+            "factor. Use numbers as numbers."
+        )
 
 
 def _text_labels(values: Raw, reading: Reading) -> list[str | None]:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,22 +13,25 @@ from priorfit.data.columns import Origin, Piece, Place, Raw
 from priorfit.data.lines import LONGEST_ROW, Header, Lines, extent, find_header, split_row
 from priorfit.data.names import locate
 from priorfit.data.options import File, option
-from priorfit.data.readings import trimmed
+from priorfit.data.readings import MISSING_NUMBER, trimmed
 from priorfit.data.spelling import decimal_mark, is_number, parse_numbers
 from priorfit.errors import DataError
 from priorfit.numerics import Flags, Ints
 
+BLOCK_SIZE = 8 << 20  # bytes
 _MARKER = "\x1e"
 _CACHED = 1 << 20  # bytes that Arrow parses at a time
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Block:
-    cells: Any  # an Arrow table of text
+    cells: pa.Table  # of text
     rows: Ints  # their numbers in the file
 
 
-def blocks(lines: Lines, data: bytearray, size: int, header: Header, file: File) -> Iterator[Block]:
+def blocks(
+    lines: Lines, data: bytearray, size: int, header: Header, file: File, stray_quotes: bool
+) -> Iterator[Block]:
     """Yield the rows in `data`, which follows the header, and then the rest of the lines."""
     first_row = header.row + 1
     while True:
@@ -38,12 +40,9 @@ def blocks(lines: Lines, data: bytearray, size: int, header: Header, file: File)
         for cut in dict.fromkeys([_likely_row_end(data) if quoted else len(data), len(data)]):
             if parsed := _parse(memoryview(data)[:cut], quoted, header):
                 block = _repaired(*parsed, first_row, header, lines.source, file)
-                if (
-                    quoted
-                    and len(header.names) > 1
-                    and data.count(b"\n", 0, cut) != len(block.rows)
-                ):
-                    _check_no_rows_in_cells(block.cells, block.rows, header, lines.source)
+                suspect = stray_quotes and quoted and len(header.names) > 1
+                if suspect and data.count(b"\n", 0, cut) != len(block.rows):
+                    _check_no_rows_in_cells(block, header, lines.source)
                 yield block
                 first_row, data = first_row + len(block.rows), data[cut:]
                 break
@@ -70,7 +69,9 @@ def _likely_row_end(data: bytearray) -> int:
     return len(data)
 
 
-def _parse(data: memoryview | bytes, quoted: bool, header: Header) -> tuple[Any, list[Any]] | None:
+def _parse(
+    data: memoryview | bytes, quoted: bool, header: Header
+) -> tuple[pa.Table, list[csv.InvalidRow]] | None:
     """Return the rows of the header's width and the others, or None if data ends inside quotes."""
     width = len(header.names)
     # A marker row comes out as a row of its own only if every quote before it was closed.
@@ -82,14 +83,16 @@ def _parse(data: memoryview | bytes, quoted: bool, header: Header) -> tuple[Any,
         table, odd = _read_csv(data, header, len(data) + 1)
     if marked and not (len(table) and table[0][-1].as_py() == _MARKER):
         return None
-    return table[: len(table) - marked], odd
+    return table[:-1] if marked else table, odd
 
 
-def _read_csv(data: memoryview | bytes, header: Header, block_size: int) -> tuple[Any, list[Any]]:
+def _read_csv(
+    data: memoryview | bytes, header: Header, block_size: int
+) -> tuple[pa.Table, list[csv.InvalidRow]]:
     names = list(map(str, range(len(header.names))))
-    odd: list[Any] = []
+    odd: list[csv.InvalidRow] = []
 
-    def set_aside(row: Any) -> str:
+    def set_aside(row: csv.InvalidRow) -> str:
         odd.append(row)
         return "skip"
 
@@ -113,7 +116,12 @@ def _read_csv(data: memoryview | bytes, header: Header, block_size: int) -> tupl
 
 
 def _repaired(
-    table: Any, odd: list[Any], first_row: int, header: Header, source: str, file: File
+    table: pa.Table,
+    odd: list[csv.InvalidRow],
+    first_row: int,
+    header: Header,
+    source: str,
+    file: File,
 ) -> Block:
     """Put back rows that differ only by empty cells at their end, and refuse other ragged rows."""
     width, named = len(header.names), extent(header.names)
@@ -137,21 +145,35 @@ def _repaired(
     return Block(table, rows)
 
 
-def _check_no_rows_in_cells(table: Any, rows: Ints, header: Header, source: str) -> None:
+def _check_no_rows_in_cells(block: Block, header: Header, source: str) -> None:
     """Refuse a cell that holds whole rows, as the text between two stray quotes does."""
-    for name, column in zip(header.names, table.columns, strict=True):
+    for j, column in enumerate(block.cells.columns):
         breaks = pc.count_substring_regex(column, "\r\n?|\n")
         separators = pc.count_substring(column, header.separator)
         shaped = pc.equal(separators, pc.multiply(breaks, len(header.names) - 1))
         for i in pc.indices_nonzero(pc.and_(shaped, pc.greater(breaks, 0))).to_pylist():
-            text = column[i].as_py()
-            if any(
-                map(is_number, header.separator.join(text.splitlines()).split(header.separator))
-            ):
+            cells = [each[i].as_py() or "" for each in block.cells.columns]
+            if _reads_as_rows(cells, j, header.separator):
                 raise DataError(
-                    f"Column {name!r} in row {rows[i]:,} of {source} has a quote that swallows "
-                    f"the next rows: {text[:80]!r}. Remove the quote, or close it on its own row."
+                    f"Column {header.names[j]!r} in row {block.rows[i]:,} of {source} has a quote "
+                    f"that swallows the next rows: {cells[j][:80]!r}. Remove the quote, or close "
+                    "it on its own row."
                 )
+
+
+def _reads_as_rows(cells: list[str], quoted: int, separator: str) -> bool:
+    """Say whether a row, without the quotes of one cell, would be several rows like itself."""
+    inner = [line.split(separator) for line in re.split("\r\n?|\n", cells[quoted])]
+    rows = [cells[:quoted] + inner[0], *inner[1:-1], inner[-1] + cells[quoted + 1 :]]
+    if any(len(row) != len(cells) for row in rows):
+        return False
+    padded = any(cell.startswith(" ") for cell in cells)
+    if not padded and any(part.startswith(" ") for line in inner for part in line[1:]):
+        return False  # the punctuation of prose
+    numeric = [j for j, cell in enumerate(cells) if j != quoted and is_number(cell.strip())]
+    beneath = (row[j].strip() for row in rows for j in numeric)
+    fitting = all(is_number(cell) or cell.lower() in MISSING_NUMBER for cell in beneath)
+    return fitting and any(is_number(part.strip()) for line in inner for part in line)
 
 
 _TOTAL = r"(?i)^\W*(grand |sub-? ?)?totals?\W*$"
@@ -201,11 +223,10 @@ def _ends_in_sum(column: Raw, earlier_rows: int) -> bool | None:
         return bool(abs(total / last - 1) < (0.25 if earlier_rows else 1e-3))
 
 
-BLOCK_SIZE = 8 << 20  # bytes
-
-
 class Delimited:
     """An open stream of delimited text whose header has been found."""
+
+    stray_quotes = True  # whether the text may have quotes that were not meant to enclose a cell
 
     def __init__(self, lines: Lines, expected: Sequence[str], file: File) -> None:
         self.lines, self.file, source = lines, file, lines.source
@@ -226,7 +247,7 @@ class Delimited:
         # Wide fits need several rows per column in each piece to be well conditioned.
         size = max(BLOCK_SIZE, min(6 * len(wanted) * self.data.find(b"\n"), 16 * BLOCK_SIZE))
         skipped = {"above the header": self.header.filled_above}
-        read = blocks(self.lines, self.data, size, self.header, self.file)
+        read = blocks(self.lines, self.data, size, self.header, self.file, self.stray_quotes)
         del self.data
         held = next(read)
         held_blank = _blank_rows(held)

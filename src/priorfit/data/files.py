@@ -9,23 +9,30 @@ import json
 import lzma
 import os
 import re
+import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from datetime import datetime, time, timedelta
 from pathlib import Path
-from typing import Any, BinaryIO, Protocol
+from typing import TYPE_CHECKING, Any, BinaryIO, Protocol
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from priorfit.data.columns import CHUNK_VALUES, Origin, Piece, Place
+from priorfit.data.columns import CHUNK_VALUES, Origin, Piece, Place, Raw
 from priorfit.data.delimited import BLOCK_SIZE, Delimited
 from priorfit.data.frames import Frame, raw_column
 from priorfit.data.lines import Lines
 from priorfit.data.names import folded, locate
 from priorfit.data.options import File, option
+from priorfit.data.readings import duration_note
 from priorfit.data.source import Source
 from priorfit.errors import DataError, listing, suggestion
+
+if TYPE_CHECKING:
+    from python_calamine import CalamineWorkbook
 
 _DECOMPRESSORS: dict[str, Callable[..., Any]] = {"gz": gzip.open, "bz2": bz2.open, "xz": lzma.open}
 
@@ -125,7 +132,13 @@ class Parquet:
     def __init__(self, stream: BinaryIO, file: File, source: str) -> None:
         from pyarrow import parquet  # noqa: PLC0415 (each format's library loads on use)
 
-        self.reader = parquet.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+        self.reader = parquet.ParquetFile(
+            stream,
+            buffer_size=1 << 20,
+            pre_buffer=False,
+            coerce_int96_timestamp_unit="us",  # nanoseconds wrap around in the year 2262
+            page_checksum_verification=True,
+        )
         self.names: list[str] = self.reader.schema_arrow.names
         self.origin = Origin(source, file)
 
@@ -136,79 +149,111 @@ class Parquet:
         batches = self.reader.iter_batches(size, columns=read, use_threads=False)
         start = 1
         for batch in batches if self.reader.metadata.num_rows else [self.reader.read(read)]:
-            place = Place(self.origin, range(start, start := start + len(batch)))
-            yield Piece(Frame(batch).columns(wanted), place, progress=consumed())
+            place = Place(self.origin, range(start, start + len(batch)))
+            yield Piece(Frame(batch, self.origin.name).columns(wanted), place, progress=consumed())
+            start += len(batch)
 
 
 class Worksheet(Delimited):
     """A worksheet. It is read as the CSV that it would save as, so that the same rules apply."""
 
+    stray_quotes = False
+
     def __init__(self, stream: BinaryIO, expected: Sequence[str], file: File, source: str) -> None:
         from python_calamine import CalamineError, CalamineWorkbook  # noqa: PLC0415
 
         try:
+            _check_archive(stream)
             book = CalamineWorkbook.from_filelike(stream)
-            names = book.sheet_names
-            chosen = [name for name in names if folded(name) == folded(file.sheet or name)]
-            if not chosen:
-                raise DataError(
-                    f"{source} has no sheet {file.sheet!r}. {suggestion(file.sheet or '', names)}"
-                )
-            wanted, best = set(map(folded, expected)), None
-            for name in chosen:
-                rows = book.get_sheet_by_name(name, load_merged_cells=False).to_python(
-                    skip_empty_area=False
-                )
-                matches = len(wanted & {folded(_cell(cell)) for row in rows[:100] for cell in row})
-                if best is None or (matches, bool(rows)) > best[0]:
-                    best = (matches, bool(rows)), name, rows
-                if rows and matches == len(wanted):
-                    break
-        except CalamineError as error:
+            sheets = _sheets_to_search(book, file.sheet, source)
+            name, rows = _best_sheet(book, sheets, expected)
+        except (CalamineError, zipfile.BadZipFile, RuntimeError) as error:
             raise DataError(
-                f"{source} is not a readable workbook ({error}). Save it again."
+                f"{source} is not a readable workbook ({error}). Copy or save it again."
             ) from None
-        _, name, rows = best or (None, "", [])
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerows(map(_cell, row) for row in rows)
         lines = Lines(io.BytesIO(text.getvalue().encode()), "utf-8", source)
         super().__init__(lines, expected, replace(file, separator=","))
-        others = listing(other for other in chosen if other != name)
+        below = rows[self.header.row : self.header.row + 1000]
+        self.timed = {
+            i for row in below for i, v in enumerate(row) if isinstance(v, time | timedelta)
+        }
+        others = listing(other for other in sheets if other != name)
         note = f"Read sheet {name!r} of {source}; --sheet chooses among {others}."
         self.notes = (note,) if others else ()
 
     def pieces(self, wanted: Sequence[str], consumed: Callable[[], int]) -> Iterator[Piece]:
-        return (replace(piece, notes=self.notes) for piece in super().pieces(wanted, consumed))
+        positions = locate(wanted, self.names, self.origin.name)
+        timed = [name for name, i in positions.items() if i in self.timed]
+        notes = (*self.notes, *map(duration_note, timed))
+        return (replace(piece, notes=notes) for piece in super().pieces(wanted, consumed))
+
+
+def _check_archive(stream: BinaryIO) -> None:
+    """Verify the checksums, which the workbook reader does not. An .xls file has none."""
+    if zipfile.is_zipfile(stream):
+        with zipfile.ZipFile(stream) as archive:
+            if damaged := archive.testzip():
+                raise zipfile.BadZipFile(f"{damaged} fails its checksum")
+    stream.seek(0)
+
+
+def _sheets_to_search(book: "CalamineWorkbook", asked: str | None, source: str) -> list[str]:
+    from python_calamine import SheetVisibleEnum  # noqa: PLC0415
+
+    if not asked:
+        return [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
+    if found := [name for name in book.sheet_names if folded(name) == folded(asked)]:
+        return found
+    raise DataError(f"{source} has no sheet {asked!r}. {suggestion(asked, book.sheet_names)}")
+
+
+def _best_sheet(
+    book: "CalamineWorkbook", sheets: list[str], expected: Sequence[str]
+) -> tuple[str, Sequence[Sequence[object]]]:
+    """Return the name and the rows of the first sheet that has most of the expected columns."""
+    wanted = set(map(folded, expected))
+    best: tuple[str, Sequence[Sequence[object]]] = ("", [])
+    most = -1
+    for name in sheets:
+        rows = book.get_sheet_by_name(name, load_merged_cells=False).to_python(
+            skip_empty_area=False
+        )
+        matches = len(wanted & {folded(_cell(cell)) for row in rows[:100] for cell in row})
+        if rows and matches > most:
+            best, most = (name, rows), matches
+        if most == len(wanted):
+            break
+    return best
 
 
 def _cell(value: object) -> str:
-    return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    if isinstance(value, time):
+        value = datetime.combine(datetime.min, value) - datetime.min
+    return repr(value / timedelta(days=1)) if isinstance(value, timedelta) else str(value)
 
 
 class JsonLines:
     """One JSON object per line. The first block names the columns; an absent key is missing."""
 
     def __init__(self, lines: Lines, file: File) -> None:
-        self.lines, self.file, self.source, self.row = lines, file, lines.source, 1
+        self.lines, self.file, self.source = lines, file, lines.source
+        self.row = 1
         self.first = self._block()
         self.names = list(self.first[0] if self.first else ())
 
-    def _block(self) -> tuple[dict[str, Any], range] | None:
-        from pyarrow import json as arrow_json  # noqa: PLC0415
-
+    def _block(self) -> tuple[dict[str, Raw], range] | None:
         if not (data := self.lines.read(BLOCK_SIZE)):
             return None
         self.lines.check(data, self.row)
-        try:
-            options = arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1)
-            table = arrow_json.read_json(pa.BufferReader(pa.py_buffer(data)), options)
+        if (table := _json_table(data)) is not None:
             columns, count = dict(zip(table.column_names, table.columns, strict=True)), len(table)
-        except pa.ArrowInvalid:  # Arrow refuses a key that has both numbers and text, such as "NA"
-            records = [
-                self._record(line, i)
-                for i, line in enumerate(data.decode().split("\n"))
-                if line.strip()
-            ]
+        else:
+            lines = enumerate(data.decode().split("\n"))
+            records = [self._record(line, i) for i, line in lines if line.strip()]
             keys = dict.fromkeys(key for record in records for key in record)
             columns = {key: raw_column(key, [r.get(key) for r in records]) for key in keys}
             count = len(records)
@@ -229,7 +274,8 @@ class JsonLines:
 
     def pieces(self, wanted: Sequence[str], consumed: Callable[[], int]) -> Iterator[Piece]:
         locate(wanted, self.names, self.source)
-        block, self.first = self.first or ({}, range(0)), None
+        block: tuple[dict[str, Raw], range] | None = self.first or ({}, range(0))
+        self.first = None
         while block:
             columns, rows = block
             present = set(map(folded, columns))
@@ -240,4 +286,19 @@ class JsonLines:
             }
             # Each block infers its own types, so each is an origin with its own readings.
             yield Piece(run, Place(Origin(self.source, self.file), rows), progress=consumed())
-            block = self._block()  # type: ignore[assignment]
+            block = self._block()
+
+
+def _json_table(data: bytearray) -> pa.Table | None:
+    """Return the objects as a table, or None if Arrow cannot hold their values."""
+    from pyarrow import json as arrow_json  # noqa: PLC0415
+
+    options = arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1)
+    try:
+        table = arrow_json.read_json(pa.BufferReader(pa.py_buffer(data)), options)
+    except pa.ArrowInvalid:  # a key has both numbers and text, such as "NA"
+        return None
+    # Integers past 64 bits become floats, which would merge long identifiers.
+    floats = (column for column in table.columns if pa.types.is_floating(column.type))
+    large = any(pc.max(pc.abs(column)).as_py() >= 2**63 for column in floats)
+    return None if large and re.search(rb":\s*-?\d{19,}\s*[,}]", data) else table

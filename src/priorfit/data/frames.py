@@ -1,12 +1,13 @@
 """Rows that are already in memory: data frames of any library, and dicts of arrays."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from priorfit.data.columns import CHUNK_VALUES, Origin, Piece, Place, Raw, Request
 from priorfit.data.names import locate
@@ -50,10 +51,10 @@ class Frame(Source):
         if _is_polars(data) and hasattr(data, "collect"):
             data = data.select(read).collect()
         if isinstance(data, pa.Table | pa.RecordBatch):
-            columns = _arrow_columns(data, read)
+            columns = _arrow_columns(data, read, self.origin.name)
         else:
             columns = {key: raw_column(str(key), data[key]) for key in read}
-        return {name: _without_views(columns[key]) for name, key in keys.items()}
+        return {name: columns[key] for name, key in keys.items()}
 
     def pieces(self, wanted: Sequence[str]) -> Iterator[Piece]:
         columns = self.columns(wanted or self.names(wanted)[:1])  # any column gives the length
@@ -77,11 +78,10 @@ def _runs(n: int, width: int, long: bool) -> list[range]:
     return [range(n * i // count, n * (i + 1) // count) for i in range(count)]
 
 
-def _arrow_columns(table: Any, names: Sequence[str]) -> dict[str, Raw]:
+def _arrow_columns(table: pa.Table, names: Sequence[str], source: str) -> dict[str, Raw]:
     """Return columns of an Arrow table, keeping the category order that pandas declared."""
-    described = json.loads((table.schema.metadata or {}).get(b"pandas", "{}")).get("columns", [])
-    declared = {column["name"] for column in described if column["pandas_type"] == "categorical"}
-    columns = {name: table[name] for name in names}
+    declared = pandas_roles(table.schema, source).categorical
+    columns = {name: _plain(name, table[name]) for name in names}
     for name, column in columns.items():
         if name in declared and pa.types.is_dictionary(column.type):
             ordered = pa.dictionary(column.type.index_type, column.type.value_type, ordered=True)
@@ -89,15 +89,40 @@ def _arrow_columns(table: Any, names: Sequence[str]) -> dict[str, Raw]:
     return columns
 
 
+class PandasRoles(NamedTuple):
+    """What pandas noted about the columns when it wrote a table."""
+
+    row_labels: list[str]
+    categorical: list[str]
+
+
+def pandas_roles(schema: pa.Schema, source: str) -> PandasRoles:
+    try:
+        noted = schema.pandas_metadata or {}
+        # A range of row numbers is described by a dict, and has no column.
+        return PandasRoles(
+            [name for name in noted.get("index_columns", ()) if isinstance(name, str)],
+            [c["name"] for c in noted.get("columns", ()) if c["pandas_type"] == "categorical"],
+        )
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise DataError(
+            f"The pandas metadata of {source} is damaged, so its index and categories are "
+            "unknown. Write it again, or drop the metadata with Arrow's replace_schema_metadata()."
+        ) from None
+
+
 def raw_column(name: str, values: Any) -> Raw:
     """Return any sequence of values as a NumPy array of numbers or as an Arrow array."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
-        return values
+        return _plain(name, values)
     if isinstance(values, pd.Series | pd.Index):
         values = values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
     elif hasattr(values, "to_arrow") and not _is_polars(values):
         # Arrow has no type for Polars' widest integers, so they travel as text.
-        return (values.cast(str) if str(values.dtype).endswith("Int128") else values).to_arrow()
+        wide = str(values.dtype).endswith("Int128")
+        return _plain(name, (values.cast(str) if wide else values).to_arrow())
+    if isinstance(values, pd.arrays.IntervalArray):
+        values = pd.Categorical(values)
     if isinstance(values, pd.Categorical):
         levels = values.categories
         spelt = (
@@ -118,7 +143,7 @@ def raw_column(name: str, values: Any) -> Raw:
         return values
     if isinstance(values, np.ndarray) and values.dtype.kind in "Mm":  # Arrow's coarsest unit is 1 s
         values = values.astype(np.promote_types(values.dtype, f"{values.dtype.kind}8[s]"))
-    return _arrow(values if hasattr(values, "dtype") else list(values))
+    return _plain(name, _arrow(values if hasattr(values, "dtype") else list(values)))
 
 
 def _arrow(values: Any) -> Raw:
@@ -129,14 +154,43 @@ def _arrow(values: Any) -> Raw:
         return pa.array([None if pd.isna(v) is True else str(v) for v in values], pa.string())
 
 
-def _without_views(raw: Raw) -> Raw:
-    """Few of Arrow's functions accept string views."""
-    kind = getattr(raw, "type", None)
-    if kind is None or getattr(kind, "value_type", kind) != pa.string_view():
+def _plain(name: str, raw: Raw) -> Raw:
+    """Return the same values in one of the few types that readings and conversion know."""
+    if isinstance(raw, np.ndarray):
+        return raw
+    kind = raw.type
+    values = kind.value_type if pa.types.is_dictionary(kind) else kind
+    if isinstance(values, pa.BaseExtensionType):
+        return _from_extension(name, pa.chunked_array([raw]) if isinstance(raw, pa.Array) else raw)
+    if pa.types.is_run_end_encoded(kind):
+        return _plain(name, pc.run_end_decode(raw))
+    if pa.types.is_time(kind):  # the time since midnight
+        return raw.cast(pa.time64("ns")).cast(pa.int64()).cast(pa.duration("ns"))
+    if values != pa.string_view():  # few of Arrow's functions accept views
         return raw
     if pa.types.is_dictionary(kind):
         return raw.cast(pa.dictionary(kind.index_type, pa.large_string(), kind.ordered))
-    return raw.cast(pa.large_string()) if kind == pa.string_view() else raw
+    return raw.cast(pa.large_string())
+
+
+def _from_extension(name: str, raw: pa.ChunkedArray) -> Raw:
+    if pa.types.is_dictionary(raw.type):
+        whole = raw.combine_chunks()
+        return raw_column(
+            name,
+            pd.Categorical.from_codes(
+                whole.indices.cast(pa.int64()).fill_null(-1).to_numpy(),
+                pd.Index(whole.dictionary.to_pandas()),
+            ),
+        )
+    if raw.type.extension_name.startswith("pandas."):  # intervals and periods
+        return raw_column(name, raw.to_pandas())
+    stored = pa.chunked_array([chunk.storage for chunk in raw.chunks], raw.type.storage_type)
+    if raw.type.extension_name != "arrow.uuid":
+        return _plain(name, stored)
+    encoded = stored.combine_chunks().dictionary_encode()
+    spelt = [str(UUID(bytes=value)) for value in encoded.dictionary.to_pylist()]
+    return pa.array(spelt, pa.string()).take(encoded.indices)
 
 
 def _is_polars(data: Any) -> bool:

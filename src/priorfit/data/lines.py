@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import Any
+from typing import BinaryIO
 
 from priorfit.data.names import folded
 from priorfit.data.options import File, option
@@ -18,7 +18,7 @@ LONGEST_ROW = 64 << 20  # bytes
 
 
 class Lines:
-    def __init__(self, stream: Any, encoding: str, source: str) -> None:
+    def __init__(self, stream: BinaryIO, encoding: str, source: str) -> None:
         if codecs.lookup(encoding).name not in ("utf-8", "utf-8-sig"):
             stream = codecs.EncodedFile(stream, "utf-8", encoding)
         self.stream, self.source = stream, source
@@ -29,6 +29,12 @@ class Lines:
         data, self.rest = self.rest, bytearray()
         while more := self.stream.read(size):
             data += more
+            if len(data) > LONGEST_ROW and all(
+                data.find(end, 0, LONGEST_ROW) < 0 for end in b"\n\r"
+            ):
+                raise DataError(
+                    f"{self.source} has a line of over 64 MB. Check that it is a table of text."
+                )
             if len(data) < size:  # pipes give a little at a time, which lets Ctrl-C in between
                 continue
             feed = data.rfind(b"\n")
@@ -37,10 +43,6 @@ class Lines:
                 self.rest = data[end:]
                 del data[end:]
                 return data
-            if len(data) > LONGEST_ROW + size:
-                raise DataError(
-                    f"{self.source} has a line of over 64 MB. Check that it is a table of text."
-                )
         if data and data[-1] not in b"\r\n":
             data += b"\n"
         return data

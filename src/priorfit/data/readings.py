@@ -63,6 +63,10 @@ def trimmed(raw: Raw) -> Raw:
     return pc.utf8_trim(pc.utf8_trim_whitespace(raw.cast(pa.large_string())), '"')
 
 
+def duration_note(name: str) -> str:
+    return f"{name} is a duration, counted in days."
+
+
 def decide(name: str, raw: Raw, role: Role, place: Place) -> Reading | None:
     """Return how to read a column, or None if these rows have no values to go by."""
     if isinstance(raw, np.ndarray):
@@ -82,7 +86,7 @@ def decide(name: str, raw: Raw, role: Role, place: Place) -> Reading | None:
     if pa.types.is_date(raw.type) or pa.types.is_timestamp(raw.type):
         return Reading("date")
     if pa.types.is_duration(raw.type):
-        return Reading("number", note=f"{name} is a duration, counted in days.")
+        return Reading("number", note=duration_note(name))
     if any(
         test(raw.type) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
     ):
