@@ -1,11 +1,10 @@
 """From the words of a command line to what the library takes."""
 
-import os
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 from priorfit.api import load
@@ -106,7 +105,7 @@ def rows_of(
         ) from None
     with client:
         try:
-            yield RemoteFiles([FileSource(replace(f, path=os.path.abspath(f.path))) for f in files])
+            yield RemoteFiles(files)
         except KilledWorker as error:
             raise DataError(
                 f"Workers kept dying on one file. Give them more memory. {error}"

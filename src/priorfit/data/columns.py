@@ -31,6 +31,8 @@ class Origin:
     file: File | None = None
     separator: str | None = None
     decimal_hint: str | None = None  # the decimal mark that the file's other cells point to
+    # By column, text from all the parts of a source, so that each part is read in the same way.
+    samples: Mapping[str, Raw] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -55,6 +57,7 @@ class Piece:
     skipped: Mapping[str, int] = field(default_factory=dict)  # rows left out, by reason
     notes: tuple[str, ...] = ()
     progress: int = 0  # bytes of the file that this piece used up
+    index: pd.Index | None = None  # what pandas calls these rows
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -11,19 +11,22 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime, time, timedelta
+from itertools import groupby, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Protocol
+from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from priorfit.data.columns import CHUNK_VALUES, Origin, Piece, Place, Raw
 from priorfit.data.delimited import BLOCK_SIZE, Delimited
-from priorfit.data.frames import Frame, raw_column
+from priorfit.data.frames import Frame, pandas_roles, raw_column
 from priorfit.data.lines import Lines
 from priorfit.data.names import folded, locate
 from priorfit.data.options import File, option
@@ -44,12 +47,12 @@ class Opened(Protocol):
 
 
 def expand(file: File) -> list[File]:
-    """Return the files that a path or glob names. A name that exists is never a pattern."""
+    """Return the files that a path, folder or glob names. A name that exists is never a pattern."""
     path = os.path.expanduser(file.path)
     if re.match(r"[a-z][a-z0-9+]+://", path):
         raise DataError(f"{path} is an address, and only local files are read. Download it first.")
     if os.path.isdir(path):
-        raise DataError(f"{path} is a folder. Name its files, such as {Path(path, '*.csv')}.")
+        return [replace(file, path=part) for part in _parquet_parts(path)]
     if path == "-" or os.path.exists(path):
         return [replace(file, path=path)]
     folder, name = os.path.split(path)
@@ -61,21 +64,100 @@ def expand(file: File) -> list[File]:
     raise DataError(f"There is no file {path}. {advice}")
 
 
-class FileSource(Source):
-    """One file."""
+def _parquet_parts(folder: str) -> list[str]:
+    """Return the Parquet files of a data set, with part.2 before part.10."""
+    if os.path.isdir(os.path.join(folder, "_delta_log")):
+        raise DataError(
+            f"{folder} is a Delta table, whose files also hold deleted rows. "
+            "Read it with a library for that format, and pass the frame."
+        )
+    parts = [
+        name
+        for name in glob.glob("**", root_dir=folder, recursive=True)
+        if name.lower().endswith((".parquet", ".pq"))
+        and os.path.isfile(os.path.join(folder, name))
+        # Writers keep unfinished work under names such as _temporary.
+        and not any(part.startswith("_") and "=" not in part for part in Path(name).parts)
+    ]
+    if not parts:
+        raise DataError(
+            f"{folder} is a folder without Parquet files. "
+            f"Name its files, such as {Path(folder, '*.csv')}."
+        )
+    parts.sort(key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
+    return [os.path.join(folder, name) for name in parts]
 
-    def __init__(self, file: File) -> None:
-        self.file, self.path = file, os.fspath(file.path)
+
+def _partition(path: str) -> dict[str, str | None]:
+    """Return the columns that the folders just above a file give it, as in year=2024/g=a/."""
+    folders = takewhile(lambda name: "=" in name[1:], reversed(Path(path).absolute().parent.parts))
+    pairs = reversed([name.split("=", 1) for name in folders])
+    return {
+        unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+        for key, value in pairs
+    }
+
+
+def file_sources(files: Sequence[File]) -> list["FileSource"]:
+    """Return a source for each file. They know the values in each other's partition folders."""
+    values = defaultdict(list)
+    for file in files:
+        for key, value in _partition(os.fspath(file.path)).items():
+            values[key].append(value)
+    samples = {key: pa.array(own, pa.string()) for key, own in values.items()}
+    return [FileSource(file, samples) for file in files]
+
+
+class FileSource(Source):
+    """One file, with the columns of the partition that it lies in."""
+
+    def __init__(self, file: File, partitions: Mapping[str, Raw] | None = None) -> None:
+        self.file = file
+        self.path = os.fspath(file.path)
         self.repeatable = self.path != "-" and os.path.isfile(self.path)
         self.name = "standard input" if self.path == "-" else self.path
+        self.partition = _partition(self.path) if self.repeatable else {}
+        self.partitions = partitions or {}  # by column, its value for each file of the source
         self.waiting: tuple[BinaryIO, Opened] | None = None  # a pipe whose header has been read
+        self.stamp: tuple[int, int] | None = None
+
+    def identity(self) -> Hashable:
+        """Return a value that is equal for all the names of these rows, links included."""
+        if not self.repeatable:
+            return self.path
+        status = os.stat(self.path)
+        where = (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(self.path)
+        # An iterator may write each of its parts to the same place.
+        return where, status.st_size, status.st_mtime_ns, folded(self.file.sheet or "")
+
+    def check_unchanged(self) -> None:
+        """Refuse a file that has been written to since the first call."""
+        if not self.repeatable:
+            return
+        status = os.stat(self.path)
+        stamp = status.st_size, status.st_mtime_ns
+        if self.stamp not in (None, stamp):
+            raise DataError(
+                f"{self.name} changed while it was read. Wait until it is complete, or use a copy."
+            )
+        self.stamp = stamp
 
     def size(self) -> int:
         return os.path.getsize(self.path) if self.repeatable else 0
 
     def names(self, expected: Sequence[str]) -> list[str]:
         with self._opened(expected, keep=not self.repeatable) as (_, opened):
-            return opened.names
+            return [*opened.names, *self._partition_keys(opened)]
+
+    def row_labels(self, expected: Sequence[str]) -> list[str]:
+        with self._opened(expected, keep=not self.repeatable) as (_, opened):
+            varying = {key for key, own in self.partitions.items() if len(own.unique()) > 1}
+            constant = [key for key in self._partition_keys(opened) if key not in varying]
+            return [*constant, *(opened.row_labels if isinstance(opened, Parquet) else ())]
+
+    def _partition_keys(self, opened: Opened) -> list[str]:
+        """A column of the file wins over a folder of the same name."""
+        return [key for key in self.partition if folded(key) not in map(folded, opened.names)]
 
     def pieces(self, wanted: Sequence[str]) -> Iterator[Piece]:
         with self._opened(wanted, keep=False) as (stream, opened):
@@ -83,21 +165,40 @@ class FileSource(Source):
 
             def consumed() -> int:
                 nonlocal reached
-                before, reached = reached, max(reached, stream.tell()) if self.repeatable else 0
-                return reached - before if self.repeatable else 1
+                if not self.repeatable:
+                    return 1
+                before = reached
+                reached = max(reached, stream.tell())
+                return reached - before
 
-            yield from opened.pieces(wanted, consumed)
+            keys = {folded(key): key for key in self._partition_keys(opened)}
+            outside = {name: keys[folded(name)] for name in wanted if folded(name) in keys}
+            pieces = opened.pieces([name for name in wanted if name not in outside], consumed)
+            yield from self._with_partition(pieces, outside) if outside else pieces
+
+    def _with_partition(self, pieces: Iterator[Piece], keys: Mapping[str, str]) -> Iterator[Piece]:
+        """Add columns from the folders' names. `keys` gives the folder for each wanted name."""
+        values = {name: pa.scalar(self.partition[key], pa.string()) for name, key in keys.items()}
+        samples = {name: self.partitions[k] for name, k in keys.items() if k in self.partitions}
+        for origin, own in groupby(pieces, lambda piece: piece.place.origin):
+            sampled = replace(origin, samples=samples)
+            for piece in own:
+                rows = piece.place.rows
+                added = {name: pa.repeat(value, len(rows)) for name, value in values.items()}
+                yield replace(piece, columns={**piece.columns, **added}, place=Place(sampled, rows))
 
     @contextmanager
     def _opened(self, expected: Sequence[str], keep: bool) -> Iterator[tuple[BinaryIO, Opened]]:
         stream, opened = self.waiting or (None, None)
         try:
+            self.check_unchanged()
             if stream is None or opened is None:
                 piped = self.path == "-"
                 stream = open(0 if piped else self.path, "rb", 0, closefd=not piped)  # noqa: SIM115
                 opened = open_format(stream, expected, self.file, self.name)
             self.waiting = (stream, opened) if keep else None
             yield stream, opened
+            self.check_unchanged()
         except UnicodeError as error:
             raise DataError(
                 f"{self.name} is not {self.file.encoding} text ({error}). "
@@ -140,6 +241,7 @@ class Parquet:
             page_checksum_verification=True,
         )
         self.names: list[str] = self.reader.schema_arrow.names
+        self.row_labels = pandas_roles(self.reader.schema_arrow, source).row_labels
         self.origin = Origin(source, file)
 
     def pieces(self, wanted: Sequence[str], consumed: Callable[[], int]) -> Iterator[Piece]:
@@ -150,7 +252,7 @@ class Parquet:
         start = 1
         for batch in batches if self.reader.metadata.num_rows else [self.reader.read(read)]:
             place = Place(self.origin, range(start, start + len(batch)))
-            yield Piece(Frame(batch, self.origin.name).columns(wanted), place, progress=consumed())
+            yield Piece(Frame(batch, self.origin).columns(wanted), place, progress=consumed())
             start += len(batch)
 
 

@@ -1,6 +1,7 @@
 """Rows that are already in memory: data frames of any library, and dicts of arrays."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -23,11 +24,56 @@ def is_frame(data: Any) -> bool:
     return known or hasattr(data, "collect_schema")  # Polars, eager or lazy
 
 
+def row_index(rows: object) -> pd.Index | None:
+    """Return the index that the rows have in pandas or Dask, if they have one."""
+    if isinstance(rows, Mapping):
+        indexes = [column.index for column in rows.values() if isinstance(column, pd.Series)]
+        shared = len(indexes) == len(rows) > 0 and all(map(indexes[0].equals, indexes))
+        return indexes[0] if shared else None
+    if is_dask(rows):
+        return rows.index.compute()  # type: ignore[attr-defined]
+    return rows.index if isinstance(rows, pd.DataFrame) else None
+
+
+def is_dask(data: object) -> bool:
+    return type(data).__module__.startswith("dask")
+
+
+def shared_index(named: Mapping[str, object]) -> pd.Index | None:
+    """Return the index of the pandas objects among these, and refuse them if theirs differ."""
+    indexes = {
+        name: values.index
+        for name, values in named.items()
+        if isinstance(values, pd.Series | pd.DataFrame)
+    }
+    if not indexes:
+        return None
+    (first, index), *others = indexes.items()
+    for name, other in others:
+        if len(other) == len(index):  # other lengths have a plainer message of their own
+            check_same_index(first, index, name, other)
+    return index
+
+
+def check_same_index(first: str, index: pd.Index, second: str, other: pd.Index) -> None:
+    if not index.equals(other):
+        raise DataError(
+            f"The indexes of {first} and {second} differ, so their rows may not belong together. "
+            "Give them one index and order with .reindex(), or pair them by position with "
+            ".to_numpy()."
+        )
+
+
 class Frame(Source):
     """One frame, read without copying its numbers."""
 
-    def __init__(self, data: Any, name: str = "the data", long_runs: bool = False) -> None:
-        self.data, self.origin, self.long_runs = data, Origin(name), long_runs
+    def __init__(
+        self, data: Any, origin: Origin | None = None, index: pd.Index | None = None
+    ) -> None:
+        self.data = data
+        self.origin = origin or Origin()
+        self.index = data.index if isinstance(data, pd.DataFrame) else index
+        self.long_runs = False
         if isinstance(data, pa.Table | pa.RecordBatch):
             self.keys = data.column_names
         elif isinstance(data, np.ndarray):
@@ -38,34 +84,49 @@ class Frame(Source):
     def names(self, expected: Sequence[str]) -> list[str]:
         return list(map(str, self.keys))
 
+    def row_labels(self, expected: Sequence[str]) -> list[str]:
+        if isinstance(self.data, pa.Table | pa.RecordBatch):
+            return pandas_roles(self.data.schema, self.origin.name).row_labels
+        return []
+
     def in_long_runs(self) -> Source:
-        return Frame(self.data, self.origin.name, long_runs=True)
+        frame = copy(self)
+        frame.long_runs = True
+        return frame
 
     def for_two_passes(self, requests: Sequence[Request]) -> Source:
         return self.held(requests)  # labels are then coded once
 
     def columns(self, wanted: Sequence[str]) -> dict[str, Raw]:
+        return self._read(wanted)[0]
+
+    def _read(self, wanted: Sequence[str]) -> tuple[dict[str, Raw], pd.Index | None]:
         positions = locate(wanted, self.names(wanted), self.origin.name)
         keys = {name: self.keys[i] for name, i in positions.items()}
-        read, data = list(dict.fromkeys(keys.values())), self.data
+        read = list(dict.fromkeys(keys.values()))
+        data, index = self.data, self.index
         if _is_polars(data) and hasattr(data, "collect"):
             data = data.select(read).collect()
         if isinstance(data, pa.Table | pa.RecordBatch):
             columns = _arrow_columns(data, read, self.origin.name)
         else:
-            columns = {key: raw_column(str(key), data[key]) for key in read}
-        return {name: columns[key] for name, key in keys.items()}
+            given = {key: data[key] for key in read}
+            columns = {key: raw_column(str(key), values) for key, values in given.items()}
+            if index is None:
+                index = shared_index({repr(key): values for key, values in given.items()})
+        return {name: columns[key] for name, key in keys.items()}, index
 
     def pieces(self, wanted: Sequence[str]) -> Iterator[Piece]:
-        columns = self.columns(wanted or self.names(wanted)[:1])  # any column gives the length
+        columns, index = self._read(wanted or self.names(wanted)[:1])  # any gives the length
         lengths = {len(column) for column in columns.values()} or {0}
         if len(lengths) > 1:
             by_length = {len(column): name for name, column in columns.items()}
             sizes = ", ".join(f"{name} has {length:,}" for length, name in by_length.items())
             raise DataError(f"The columns differ in length: {sizes}. Give one value per row.")
         for rows in _runs(lengths.pop(), len(columns), self.long_runs):
-            run = {name: column[rows.start : rows.stop] for name, column in columns.items()}
-            yield Piece(run, Place(self.origin, rows))
+            at = slice(rows.start, rows.stop)
+            run = {name: column[at] for name, column in columns.items()}
+            yield Piece(run, Place(self.origin, rows), index=None if index is None else index[at])
 
 
 def _runs(n: int, width: int, long: bool) -> list[range]:

@@ -1,5 +1,6 @@
 """Deciding from a sample of cells what a column holds and how it is spelt."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable
@@ -63,6 +64,18 @@ def trimmed(raw: Raw) -> Raw:
     return pc.utf8_trim(pc.utf8_trim_whitespace(raw.cast(pa.large_string())), '"')
 
 
+def spread(raw: Raw, share: float = 1.0) -> Raw:
+    """Return evenly spaced cells: enough to decide on, or this share of so many."""
+    count = min(len(raw), math.ceil(share * _SAMPLE))
+    return raw.take(np.linspace(0, len(raw) - 1, count).astype(int))
+
+
+def are_words(raw: Raw) -> bool:
+    """Say whether text is labels beyond doubt: nothing in it could be a number or a date."""
+    cells = {cell.lower() for cell in trimmed(raw).to_pylist()} - MISSING_NUMBER
+    return bool(cells) and all(cell[0].isalpha() and not is_date(cell) for cell in cells)
+
+
 def duration_note(name: str) -> str:
     return f"{name} is a duration, counted in days."
 
@@ -101,12 +114,12 @@ class _Sample:
     """Cells from all over a column of text."""
 
     def __init__(self, name: str, raw: Raw, place: Place) -> None:
-        self.name, self.raw, self.place = name, raw, place
+        self.name, self.own, self.place = name, raw, place
+        self.raw = raw = place.origin.samples.get(name, raw)
         file = place.origin.file
         self.extra = frozenset(tidy(text).lower() for text in file.missing) if file else frozenset()
         self.missing = MISSING_NUMBER | self.extra
-        spread = raw.take(np.linspace(0, len(raw) - 1, min(len(raw), _SAMPLE)).astype(int))
-        self.seen = Counter(trimmed(spread.drop_null()).to_pylist())
+        self.seen = Counter(trimmed(spread(raw).drop_null()).to_pylist())
         if len(raw) > _SAMPLE and all(cell.lower() in self.missing for cell in self.seen):
             self.seen = Counter(pc.unique(trimmed(raw.drop_null()))[:_SAMPLE].to_pylist())
         self.cells = {c: n for c, n in self.seen.items() if c.lower() not in self.missing}
@@ -213,7 +226,8 @@ class _Sample:
         return forms[0]
 
     def _refuse(self, cell: str, problem: str, remedy: str) -> NoReturn:
-        where = self.place.describe(pc.index(trimmed(self.raw), cell).as_py())
+        position = pc.index(trimmed(self.own), cell).as_py()
+        where = self.place.describe(position) if position >= 0 else "a later part of the data"
         if not self.place.origin.file:
             remedy = "Convert the column before fitting."
         raise DataError(f"Column {self.name!r} has {cell!r} in {where}, {problem}. {remedy}")

@@ -1,7 +1,8 @@
 """What every source of rows offers, and the one loop that reads them all."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import cached_property
@@ -32,6 +33,10 @@ class Source(ABC):
     def pieces(self, wanted: Sequence[str]) -> Iterator[Piece]:
         """Yield at least one piece, with the wanted columns under the names they are wanted by."""
 
+    def row_labels(self, expected: Sequence[str]) -> list[str]:
+        """Return the columns that only say which rows these are, such as a stored index."""
+        return []
+
     def size(self) -> int:
         """Return the bytes to be read, or 0 if there is no telling."""
         return 0
@@ -47,18 +52,23 @@ class Source(ABC):
     def held(self, requests: Sequence[Request]) -> "Source":
         return Held(list(self.map(requests, lambda chunk: chunk)))
 
-    def map(self, requests: Sequence[Request], work: Callable[[Chunk], T]) -> Iterator[T]:
+    def map(
+        self, requests: Sequence[Request], work: Callable[[Chunk], T]
+    ) -> Generator[T, None, None]:
         """Yield work(chunk) in row order. Conversion and work run in threads."""
-        return in_threads(lambda job: work(_converted(*job)), self._with_readings(requests))
+        # A traceback keeps generators alive, and with them open files and database cursors.
+        with closing(self._with_readings(requests)) as jobs:
+            yield from in_threads(lambda job: work(_converted(*job)), jobs)
 
     def reduce(
         self, requests: Sequence[Request], work: Callable[[Chunk], T], merge: Callable[[T, T], T]
     ) -> T:
-        return fold(merge, self.map(requests, work))
+        with closing(self.map(requests, work)) as results:
+            return fold(merge, results)
 
     def _with_readings(
         self, requests: Sequence[Request]
-    ) -> Iterator[tuple[Piece, dict[Request, Reading | None]]]:
+    ) -> Generator[tuple[Piece, dict[Request, Reading | None]], None, None]:
         """Pair each piece with readings, each settled on the first values of its file."""
         readings: dict[Request, Reading | None] = {}
         first: dict[Request, Reading] = {}  # of any file
@@ -121,8 +131,10 @@ class Held(Source):
     def pieces(self, wanted: Sequence[str]) -> Iterator[Piece]:
         raise NotImplementedError("these rows are already converted")
 
-    def map(self, requests: Sequence[Request], work: Callable[[Chunk], T]) -> Iterator[T]:
-        return in_threads(work, self.chunks)
+    def map(
+        self, requests: Sequence[Request], work: Callable[[Chunk], T]
+    ) -> Generator[T, None, None]:
+        yield from in_threads(work, self.chunks)
 
 
 def _converted(piece: Piece, readings: dict[Request, Reading | None]) -> Chunk:
@@ -149,5 +161,6 @@ def _converted(piece: Piece, readings: dict[Request, Reading | None]) -> Chunk:
             numbers[name] = to_numbers(name, piece.columns[name], reading, piece.place)
         if role not in AS_LABELS:
             kinds[name] = reading.kind
-            notes += [reading.note] if reading.note else []
+            if reading.note:
+                notes.append(reading.note)
     return Chunk(numbers, labels, kinds, piece.place, piece.blank, piece.skipped, tuple(notes))

@@ -91,8 +91,9 @@ def columns_for_dot(
     factors = [factor for each in (*formula.absorbed, *formula.pooled) for factor in each.factors]
     nodes = (formula.response, *formula.offsets, *factors)
     used = [name for node in nodes for name, _ in node.requests()]
-    # pandas stores its row numbers in Parquet and Arrow as the column __index_level_0__.
-    names = [name for name in map(tidy, names) if name and not name.startswith("__index_level_")]
+    # pandas and Dask store an unnamed index under these names, which outlive their metadata.
+    unnamed = ("__index_level_", "__null_dask_index__")
+    names = [name for name in map(tidy, names) if name and not name.startswith(unnamed)]
     taken = {name if name in names else folded(name) for name in (*used, *reserved)}
     loose = taken.difference(names)
     return tuple(name for name in names if name not in taken and folded(name) not in loose)

@@ -1,13 +1,15 @@
 """Rows passed as arrays, turned into the columns that a design expects."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from priorfit.data.columns import Piece, Request
-from priorfit.data.frames import Frame, is_frame, raw_column
+from priorfit.data.frames import Frame, check_same_index, is_frame, raw_column, shared_index
 from priorfit.data.source import Source
 from priorfit.data.sources import is_path, open_source
 from priorfit.design.design import CLUSTERS, SIGMAS, VALUES, WEIGHTS, Design
@@ -45,7 +47,23 @@ def predictor_columns(design: Design, X: Any) -> Mapping[str, Any]:
             f"X has {matrix.shape[1]} columns, and the model has {len(names)}. "
             f"Give a matrix of shape (rows, {len(names)})."
         )
-    return dict(zip(names, matrix.T, strict=True))
+    columns = list(matrix.T)
+    if isinstance(X, pd.DataFrame | pd.Series):  # weights are checked against its index
+        columns = [pd.Series(column, X.index, copy=False) for column in columns]
+    return dict(zip(names, columns, strict=True))
+
+
+def check_paired(X: object, **beside: object) -> pd.Index | None:
+    """Return the index that X and the arrays beside it share, and refuse them if theirs differ."""
+    named = {"X": X}
+    if isinstance(X, Mapping):
+        named = {repr(key): column for key, column in X.items()}
+    for name, values in beside.items():
+        if isinstance(values, list | tuple) and len(values) <= len(CLUSTERS):
+            named |= {f"{name}[{i}]": way for i, way in enumerate(values)}
+        else:
+            named[name] = values
+    return shared_index(named)
 
 
 def source_for(
@@ -68,7 +86,8 @@ def source_for(
         if design.entry != "arrays":
             raise DataError("Only a fit from fit_arrays takes X and y. Pass one frame or path.")
         flat = np.asarray(y)[:, 0] if getattr(y, "shape", ())[1:] == (1,) else y
-        data = {**predictor_columns(design, data), response: flat}
+        index = check_paired(data, y=y)
+        data = Frame({**predictor_columns(design, data), response: flat}, index=index)
     elif (
         design.entry == "mean"
         and response == VALUES
@@ -84,7 +103,9 @@ def cluster_columns(cluster: Any) -> tuple[tuple[str, ...], dict[str, Any]]:
     """Return the columns that `cluster=` names, and those of them that it passes as arrays."""
     if cluster is None:
         return (), {}
-    if getattr(cluster, "ndim", 1) == 2:
+    if isinstance(cluster, pd.DataFrame):
+        cluster = [column for _, column in cluster.items()]
+    elif getattr(cluster, "ndim", 1) == 2:
         cluster = list(np.asarray(cluster).T)
     several = isinstance(cluster, list | tuple) and (
         all(np.ndim(way) == 1 for way in cluster[:3])
@@ -107,30 +128,48 @@ class _WithArrays(Source):
     """A source with more columns beside it, matched to its rows by position."""
 
     def __init__(self, source: Source, arrays: Mapping[str, Any]) -> None:
-        self.source, self.repeatable = source, source.repeatable
-        self.arrays = {
-            name: raw_column(name.strip("()"), values) for name, values in arrays.items()
-        }
+        self.source = source
+        self.repeatable = source.repeatable
+        self.arrays = {name: raw_column(name.strip("()"), own) for name, own in arrays.items()}
+        self.indexes = {n: own.index for n, own in arrays.items() if isinstance(own, pd.Series)}
 
     def in_long_runs(self) -> Source:
-        return _WithArrays(self.source.in_long_runs(), self.arrays)
+        longer = copy(self)
+        longer.source = self.source.in_long_runs()
+        return longer
 
     def for_two_passes(self, requests: Sequence[Request]) -> Source:
         return self.held(requests) if isinstance(self.source, Frame) else self
 
     def names(self, expected: Sequence[str]) -> list[str]:
-        return self.source.names([name for name in expected if name not in self.arrays])
+        return self.source.names(self._inside(expected))
+
+    def row_labels(self, expected: Sequence[str]) -> list[str]:
+        return self.source.row_labels(self._inside(expected))
+
+    def _inside(self, names: Sequence[str]) -> list[str]:
+        return [name for name in names if name not in self.arrays]
 
     def pieces(self, wanted: Sequence[str]) -> Iterator[Piece]:
-        start = 0
-        for piece in self.source.pieces([name for name in wanted if name not in self.arrays]):
-            run = slice(start, start := start + len(piece.place.rows))
-            if all(len(values) >= start for values in self.arrays.values()):
+        count = 0
+        for piece in self.source.pieces(self._inside(wanted)):
+            run = slice(count, count + len(piece.place.rows))
+            count = run.stop
+            if all(len(values) >= count for values in self.arrays.values()):
                 beside = {name: values[run] for name, values in self.arrays.items()}
-                yield replace(piece, columns={**piece.columns, **beside})
+                index = self._index(piece.index, run)
+                yield replace(piece, columns={**piece.columns, **beside}, index=index)
         for name, values in self.arrays.items():
-            if len(values) != start:
+            if len(values) != count:
                 raise DataError(
-                    f"{name.strip('()')} has {len(values):,} values for {start:,} rows. "
+                    f"{name.strip('()')} has {len(values):,} values for {count:,} rows. "
                     "Give one per row."
                 )
+
+    def _index(self, index: pd.Index | None, run: slice) -> pd.Index | None:
+        """Return the index of these rows, which every Series beside them must have too."""
+        for name, own in self.indexes.items():
+            if index is None:
+                index = own[run]
+            check_same_index("the other columns", index, name.strip("()"), own[run])
+        return index

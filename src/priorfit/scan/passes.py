@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from priorfit.data.columns import Chunk
-from priorfit.data.names import tidy
+from priorfit.data.names import folded, tidy
 from priorfit.data.source import Source
+from priorfit.design.calls import tokenize
 from priorfit.design.cleaning import precisions, usable
 from priorfit.design.design import Design
 from priorfit.design.encoding import Encoder
@@ -134,10 +135,15 @@ def with_dot(
     formula = design.formula
     if formula.dot is None:
         return design, Account()
-    names = source.names([name for name, _ in design.requests({})])
-    dot = columns_for_dot(formula, names, [*design.noise_columns, *design.clusters, *reserved])
+    expected = [name for name, _ in design.requests({})]
+    names = source.names(expected)
+    # Labels that the formula spells out stay in ".", so that ". - id" has them to remove.
+    spelt = {folded(token.column) for token in tokenize(formula.text)}
+    labels = [name for name in source.row_labels(expected) if folded(name) not in spelt]
+    taken = [*design.noise_columns, *design.clusters, *reserved, *labels]
+    dot = columns_for_dot(formula, names, taken)
     unnamed = not all(map(tidy, names[:-1]))  # a last one comes from a trailing separator
-    notes = ("A column without a name is not part of '.'.",) * unnamed
+    notes = ("A column without a name is not part of '.'.",) if unnamed else ()
     return replace(design, formula=parse(formula.text, dot)), Account(notes=notes)
 
 
