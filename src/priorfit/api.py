@@ -31,7 +31,14 @@ from priorfit.priors.distributions import Prior
 from priorfit.priors.kernels import Kernel, parse_kernel
 from priorfit.results.robust import Errors
 from priorfit.scan.groups import tally_each, tally_groups
-from priorfit.scan.inputs import as_matrix, cluster_columns, named_frame, source_for, with_arrays
+from priorfit.scan.inputs import (
+    as_matrix,
+    check_paired,
+    cluster_columns,
+    named_frame,
+    source_for,
+    with_arrays,
+)
 from priorfit.scan.passes import tally_source, with_dot, with_fixed_states, with_states
 from priorfit.scan.tally import Account, Tally, with_absorbable
 from priorfit.summary.rows import Rows
@@ -100,6 +107,7 @@ def fit_arrays(
     {'Intercept': -0.667, 'x0': 2.5}
     """
     named = by_name(priors)
+    check_paired(X, y=y, weights=weights, sigma=sigma, cluster=cluster)
     if frame := named_frame(X):
         own = frame.names(())
         names = _column_names(own if names is None else names, len(own))
