@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import priorfit
 from priorfit.cli.options import (
+    ENDINGS,
     ErrorOptions,
     Files,
     Json,
@@ -32,9 +33,7 @@ By = Annotated[
     list[str] | None,
     Option(metavar="COLUMN", help="Fit each group apart. Repeat for more keys."),
 ]
-Out = Annotated[
-    str | None, Option(metavar="FILE", help="Also write the table as .csv or .parquet.")
-]
+Out = Annotated[str | None, Option(metavar="FILE", help=f"Also write the table ({ENDINGS}).")]
 
 
 def mean(
@@ -164,10 +163,10 @@ def gp(
     """Fit a Gaussian process: a smooth function of numeric inputs."""
     from priorfit.cli import inputs, outputs
 
-    sources, output = inputs.read_files(files, reading), Output(json, level, save=save)
-    outputs.check_targets(
-        output, [file.path for file in sources], work := RowWork(False, report, plot)
-    )
+    sources = inputs.read_files(files, reading)
+    output = Output(json, level, save=save)
+    work = RowWork(report=report, plot=plot)
+    outputs.check_targets(output, [file.path for file in sources], work)
     options: dict[str, Any] = {
         "priors": inputs.read_priors(prior, numbers=True),
         "sigma": inputs.read_sigma(sigma),

@@ -1,5 +1,7 @@
 """From the words of a command line to what the library takes."""
 
+import glob
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -54,6 +56,15 @@ def read_sigma(text: str | None) -> float | str | Prior | None:
         return float(text) if text else None
     except ValueError:
         return parse_prior(text) if text and is_prior(text) else text
+
+
+def saved_paths(words: list[str]) -> list[str]:
+    """Expand patterns, which shells on Windows leave to the program."""
+    paths = []
+    for word in words:
+        matches = [] if os.path.exists(word) else sorted(glob.glob(os.path.expanduser(word)))
+        paths += matches or [word]
+    return paths
 
 
 def linear_fit(path: str) -> Fit:

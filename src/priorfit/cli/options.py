@@ -8,12 +8,14 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+ENDINGS = ".csv, .tsv, .csv.gz, .json, .jsonl, .parquet or .xlsx"
+
 Files = Annotated[
     list[str],
     Argument(
         metavar="FILE",
-        help="CSV, TSV, Parquet, JSON Lines or xlsx files, a glob, - for standard input, "
-        "or example:pencils or example:penguins.",
+        help="CSV, TSV, Parquet, JSON Lines or xlsx files, a glob, a folder of Parquet files, "
+        "- for standard input, or example:pencils or example:penguins.",
     ),
 ]
 Saved = Annotated[str, Argument(metavar="MODEL", help="A fit written by --save.")]
@@ -75,7 +77,7 @@ class Output:
     )
     vif: Annotated[bool, Option("--vif", help="Add variance inflation factors.")] = False
     effects: Annotated[
-        str | None, Option(metavar="FILE", help="Write each group's effect as .csv or .parquet.")
+        str | None, Option(metavar="FILE", help=f"Write each group's effect ({ENDINGS}).")
     ] = None
     save: Annotated[str | None, Option(metavar="MODEL", help="Write the fit to this file.")] = None
 

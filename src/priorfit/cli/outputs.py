@@ -1,22 +1,25 @@
 """Printing results, and guarding the files that they go to."""
 
+import io
 import json
 import os
 import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+import pandas as pd
 import pyarrow as pa
 
 from priorfit.cli.options import Output, RowWork
-from priorfit.data.output import write_tables
+from priorfit.data.output import table_format, write_tables
 from priorfit.data.source import Source
 from priorfit.errors import DataError, EstimateError
 from priorfit.fits.fit import Fit
 from priorfit.fits.groups import GroupFits
 from priorfit.fits.storage import is_saved_fit
+from priorfit.fits.table import FORMATS, FitTable
 from priorfit.numerics import Floats
 from priorfit.report.coefficients import frame_sheet
 from priorfit.report.sheet import Sheet, number, printable, wrapped
@@ -60,9 +63,9 @@ def deliver(
     print(text)
 
 
-def _extras(fit: Fit, output: Output, checks: Checks | None) -> dict[str, tuple[Any, str]]:
+def _extras(fit: Fit, output: Output, checks: Checks | None) -> dict[str, tuple[object, str]]:
     """Return what was asked for beside the table, each as plain data and as text."""
-    extras: dict[str, tuple[Any, str]] = {}
+    extras: dict[str, tuple[object, str]] = {}
     if output.anova:
         table = fit.mle.anova(output.anova)
         title = f"Analysis of variance, type {output.anova}"
@@ -88,30 +91,30 @@ def _paragraph(sentences: Iterable[str]) -> str:
     return "\n".join(line for sentence in sentences for line in wrapped(sentence))
 
 
-def json_text(value: Any) -> str:
+def json_text(value: object) -> str:
     return json.dumps(json_ready(value), indent=2)
 
 
-def print_frame(title: str, table: Any, as_json: bool) -> None:
+def print_frame(title: str, table: pd.DataFrame, as_json: bool) -> None:
     records = table.reset_index().to_dict("records")
     print(json_text(records) if as_json else frame_sheet(title, table).text())
 
 
-def _answer(result: Fit, question: str, level: float) -> Any:
+def _answer(result: Fit, question: str, level: float) -> "pd.Series | float":
     try:
         return result.posterior.combination(question, level)
     except EstimateError:  # names can hold < and >, so only reading it tells which kind it is
         return result.posterior.probability(question)
 
 
-def _sentence(question: str, answer: Any, level: float) -> str:
+def _sentence(question: str, answer: "pd.Series | float", level: float) -> str:
     if isinstance(answer, float):
         return f"P({question}) = {answer:.4f}"
     mean, sd, lower, upper = (number(value, 5, answer["sd"]) for value in answer)
     return f"{question}: mean {mean}, sd {sd}, {100 * level:g}% interval {lower} to {upper}"
 
 
-def print_comparison(table: Any, as_json: bool) -> None:
+def print_comparison(table: pd.DataFrame, as_json: bool) -> None:
     if as_json:
         print(json_text(table.reset_index().to_dict("records")))
         return
@@ -138,17 +141,20 @@ def check_targets(
     out: str | None = None,
 ) -> None:
     """Refuse, before the rows are read, to write over an input or to write one file twice."""
-    others = [output.effects, out, *([work.report, work.plot] if work else [])]
-    for other in others:
-        check_not_input(other, inputs)
-    if work and work.plot:
+    work = work or RowWork()
+    others = [output.effects, out, work.report, work.plot]
+    for table in (output.effects, out):
+        check_table(table, inputs)
+    for page in (work.report, work.plot):
+        check_not_input(page, inputs)
+    if work.plot:
         picture_format(work.plot)
     targets = [
         os.path.realpath(os.path.expanduser(path)) for path in (output.save, *others) if path
     ]
     if len(set(targets)) < len(targets):
         raise DataError("Two outputs have the same file name. Give each its own.")
-    path = output.save
+    path = output.save and os.path.expanduser(output.save)
     if path and os.path.isfile(path) and os.path.getsize(path) and not is_saved_fit(path):
         raise DataError(
             f"{path} exists and is not a saved fit. Save under another name, or remove it."
@@ -158,13 +164,32 @@ def check_targets(
             raise DataError(f"Cannot write {target}: its folder does not exist. Create it first.")
 
 
+def check_table(path: str | None, inputs: Iterable[str | os.PathLike[str]]) -> None:
+    check_not_input(path, inputs)
+    if path:
+        table_format(path)
+
+
 def check_not_input(path: str | None, inputs: Iterable[str | os.PathLike[str]]) -> None:
-    existing = filter(os.path.exists, inputs)
+    path = path and os.path.expanduser(path)
+    existing = filter(os.path.exists, map(os.path.expanduser, inputs))
     if path and os.path.exists(path) and any(os.path.samefile(path, other) for other in existing):
         raise DataError(f"{path} is also an input, and would be lost. Write to another name.")
 
 
-def write_frame(frame: Any, path: str) -> None:
+def write_side_by_side(table: FitTable, path: str) -> None:
+    """Write one of the table's own forms, or else the cells of its CSV in another format."""
+    if os.path.splitext(path)[1].lower().removeprefix(".") in FORMATS:
+        table.save(path)
+    else:
+        cells = io.StringIO(table.to_csv())
+        write_frame(
+            pd.read_csv(cells, keep_default_na=False, na_values="", float_precision="round_trip"),
+            path,
+        )
+
+
+def write_frame(frame: pd.DataFrame, path: str) -> None:
     write_tables([pa.Table.from_pandas(frame, preserve_index=False)], path)
 
 
@@ -172,10 +197,6 @@ def write_runs(runs: Iterable[Floats], names: list[str], path: str | None) -> No
     """Stream arrays (columns, rows), with NaN as a missing value."""
     columns = ([pa.array(column, from_pandas=True) for column in run] for run in runs)
     write_tables((pa.table(own, names) for own in columns), path)
-
-
-if TYPE_CHECKING:
-    from priorfit.processes.process import GaussianProcess
 
 
 def examine(fit: "Fit | GaussianProcess", data: Source | None, work: RowWork) -> Checks | None:

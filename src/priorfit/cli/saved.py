@@ -7,6 +7,7 @@ from typer import Option
 
 import priorfit
 from priorfit.cli.options import (
+    ENDINGS,
     Data,
     ErrorOptions,
     Files,
@@ -59,6 +60,7 @@ def merge(models: Models, *, output: Output) -> None:
     """Combine saved fits into the fit of all their rows."""
     from priorfit.cli import inputs, outputs
 
+    models = inputs.saved_paths(models)
     outputs.check_targets(output, models)
     outputs.deliver(priorfit.merge(map(inputs.linear_fit, models)), output)
 
@@ -100,7 +102,7 @@ def predict(
             "--output",
             "-o",
             metavar="FILE",
-            help="A .csv or .parquet file. Default: CSV on standard output.",
+            help=f"Write to a file ({ENDINGS}). Default: CSV on standard output.",
         ),
     ] = None,
     interval: Annotated[
@@ -118,7 +120,7 @@ def predict(
     from priorfit.results.prediction import COLUMNS, is_noisy
 
     sources = inputs.read_files(files, reading)
-    outputs.check_not_input(out, [model, *(file.path for file in sources)])
+    outputs.check_table(out, [model, *(file.path for file in sources)])
     saved = priorfit.load(model)
     predictor = (saved.mle if mle else saved)._predictor(level)
     with inputs.rows_of(sources) as data:
@@ -127,14 +129,11 @@ def predict(
         print(losses, file=sys.stderr)
 
 
-# ruff: noqa: PLC0415
-
-
 def compare(models: Models, *, data: Data = None, json: Json = False, reading: ReadOptions) -> None:
     """Rank saved fits by their evidence and, given the rows, by how well they predict."""
     from priorfit.cli import inputs, outputs
 
-    fits = {model: inputs.linear_fit(model) for model in models}
+    fits = {model: inputs.linear_fit(model) for model in inputs.saved_paths(models)}
     files = inputs.read_files(data, reading) if data else None
     outputs.print_comparison(priorfit.compare(fits, files), json)
 
@@ -150,7 +149,8 @@ def anova(
     """Test nested saved fits against each other. For the terms of one, use show --anova."""
     from priorfit.cli import inputs, outputs
 
-    table = priorfit.anova(*map(inputs.linear_fit, models), assume_nested=assume_nested)
+    fits = map(inputs.linear_fit, inputs.saved_paths(models))
+    table = priorfit.anova(*fits, assume_nested=assume_nested)
     outputs.print_frame("Each fit against the one above", table, json)
 
 
@@ -161,7 +161,8 @@ def table(
         Literal["text", "markdown", "latex", "csv", "json"], Option(help="What to print.")
     ] = "text",
     out: Annotated[
-        str | None, Option(metavar="FILE", help="Write .txt, .md, .tex, .csv or .json instead.")
+        str | None,
+        Option(metavar="FILE", help=f"Write a file instead: .txt, .md, .tex, {ENDINGS}."),
     ] = None,
     level: Level = 0.95,
 ) -> None:
@@ -170,12 +171,13 @@ def table(
 
     from priorfit.cli import inputs, outputs
 
+    models = inputs.saved_paths(models)
     outputs.check_not_input(out, models)
     stems = [Path(model).stem for model in models]
     names = stems if len(set(stems)) == len(models) else models
     made = priorfit.tabulate(dict(zip(names, map(inputs.linear_fit, models), strict=True)), level)
     if out:
-        made.save(out)
+        outputs.write_side_by_side(made, out)
     else:
         print(getattr(made, f"to_{format}")(), end="")
 
@@ -186,9 +188,7 @@ def diagnose(
     *,
     out: Annotated[
         str | None,
-        Option(
-            metavar="FILE", help="Also write each row's residual and influence (.csv, .parquet)."
-        ),
+        Option(metavar="FILE", help=f"Also write each row's residual and influence ({ENDINGS})."),
     ] = None,
     json: Json = False,
     reading: ReadOptions,
@@ -198,7 +198,7 @@ def diagnose(
     from priorfit.results.influence import COLUMNS, influence_runs
 
     sources = inputs.read_files(files, reading)
-    outputs.check_not_input(out, [model, *(file.path for file in sources)])
+    outputs.check_table(out, [model, *(file.path for file in sources)])
     saved = inputs.linear_fit(model)
     with inputs.rows_of(sources, twice=bool(out)) as data:
         checks = saved.check(data)
