@@ -79,7 +79,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     **LOGICAL,
 }
 _WORDS = {"True": "True", "TRUE": "True", "False": "False", "FALSE": "False", "None": "None"}
-_MOST_TOKENS = 300  # operators in one call, which bounds the depth of its tree
+_MOST_OPERATORS = 300  # in one call, counting inner calls, which bounds the depth of its tree
 
 
 def read_call(tokens: Sequence[Token]) -> Expression:
@@ -88,9 +88,12 @@ def read_call(tokens: Sequence[Token]) -> Expression:
     for token in tokens:
         if token.text == "^":
             token.refuse("Write a power with **, as in I(x**2). In Python, ^ is not a power.")
-    if sum(token.kind == "sign" and token.text != "," for token in tokens) > _MOST_TOKENS:
+    if (
+        sum(token.kind == "sign" and token.text not in ",)[]{}:=" for token in tokens[2:])
+        > _MOST_OPERATORS
+    ):
         start.refuse(
-            f"This call has over {_MOST_TOKENS} operators. Compute it as a column instead."
+            f"This call has over {_MOST_OPERATORS} operators. Compute it as a column instead."
         )
     # Names are hidden from Python's parser, so that keywords and dots can be parts of them.
     code = " ".join(

@@ -5,8 +5,9 @@ from typing import NoReturn
 
 import numpy as np
 
-from priorfit.data.columns import Chunk
+from priorfit.data.columns import Chunk, Numbers
 from priorfit.design.design import Design
+from priorfit.design.limits import LARGEST_VALUE
 from priorfit.errors import DataError
 from priorfit.numerics import Flags, Floats
 
@@ -24,11 +25,7 @@ def usable(design: Design, chunk: Chunk) -> tuple[Flags, Counter[str], Counter[s
         drop("empty", chunk.blank)
     if design.weights is not None and design.weights in chunk.numbers:
         drop("zero weight", chunk.numbers[design.weights] == 0)
-    suspect = {
-        name: values
-        for name, values in chunk.numbers.items()
-        if values.dtype.kind == "f" and not np.isfinite(values).all()
-    }
+    suspect = {name: values for name, values in chunk.numbers.items() if _is_suspect(values)}
     gaps = {name: np.isnan(values) for name, values in suspect.items()}
     gaps |= {name: c.codes < 0 for name, c in chunk.labels.items() if c.codes.min(initial=0) < 0}
     missing = Counter({name: int(np.count_nonzero(gap & keep)) for name, gap in gaps.items()})
@@ -37,7 +34,21 @@ def usable(design: Design, chunk: Chunk) -> tuple[Flags, Counter[str], Counter[s
     for name, values in suspect.items():
         if (infinite := np.isinf(values) & keep).any():
             _refuse(chunk, name, infinite, "Correct it, or replace it by a missing value.")
+        if name in design.plain_columns and values.itemsize >= 8:
+            large = (np.abs(values) > LARGEST_VALUE) & keep
+            if large.any():
+                _refuse(chunk, name, large, "That is too large: rescale the column to below 1e100.")
     return keep, +missing, +dropped
+
+
+def _is_suspect(values: Numbers) -> bool:
+    """Say, from one scan, whether any value may be missing, infinite or too large."""
+    if values.dtype.kind != "f":
+        return False
+    if values.itemsize < 8:
+        return not np.isfinite(values).all()
+    with np.errstate(all="ignore"):
+        return not np.einsum("i,i", values, values) <= LARGEST_VALUE**2
 
 
 def precisions(design: Design, chunk: Chunk) -> Floats | None:
@@ -51,6 +62,9 @@ def precisions(design: Design, chunk: Chunk) -> Floats | None:
             values = chunk.numbers[name].astype(np.float64, copy=False)
             if not values.min(initial=1.0) > 0:
                 _refuse(chunk, name, ~(values > 0), f"{rule} Correct it, or remove the row.")
+            if power < 0 and float(values.min(initial=1.0)) < 1 / LARGEST_VALUE:
+                remedy = "That is too small: the limit is 1e-100. Use other units."
+                _refuse(chunk, name, values < 1 / LARGEST_VALUE, remedy)
             with np.errstate(over="ignore"):
                 own = values if power == 1 else 1 / values**2
                 result = own if result is None else result * own

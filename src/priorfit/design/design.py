@@ -40,6 +40,12 @@ class Design:
         return [name for name in (self.weights, self.sigmas) if name is not None]
 
     @cached_property
+    def plain_columns(self) -> frozenset[str]:
+        """The columns that are used as they are, and not only inside a function."""
+        bare = (root.label for root in self.roots if isinstance(root, Column))
+        return frozenset([*bare, *self.noise_columns])
+
+    @cached_property
     def transforms(self) -> list[Transformed]:
         """Every transform, inner ones first."""
         nodes = (node for root in self.roots for node in root.walk())

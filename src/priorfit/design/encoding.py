@@ -1,7 +1,6 @@
 """From typed columns to the numeric and coded columns that the pass reads."""
 
 from collections.abc import Container, Iterable, Mapping
-from math import prod
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from priorfit.design.design import Design
 from priorfit.design.expressions import Column, Expression, Factor, finite_values
 from priorfit.design.formula import Grouped, term_label
 from priorfit.design.limits import check_columns, check_slopes
-from priorfit.design.structure import Shape, column_names
+from priorfit.design.structure import Shape
 from priorfit.design.structure import shapes as shapes_of
 from priorfit.numerics import Flags, Floats, Ints
 from priorfit.summary.level_pass import Grouping
@@ -30,8 +29,9 @@ class Encoder:
         self, shapes: list[Shape], absorbed: Container[int] = ()
     ) -> tuple[list[Numbers], list[Coded]]:
         """Return blocks of shape (1, n, k) for the numeric terms, and the coded columns."""
-        widths = [prod(len(column_names(v)) for v in shape.numbers) for shape in shapes]
-        check_columns(total := sum(widths), "The formula")
+        widths = [shape.width for shape in shapes]
+        total = sum(widths)
+        check_columns(total, "The formula")
         dense, coded = [], []
         for term, (shape, width) in enumerate(zip(shapes, widths, strict=True)):
             if term in absorbed:
@@ -40,7 +40,8 @@ class Encoder:
                 dense.append(self._product(shape.numbers)[None])
                 continue
             codes, cells, independent = self._cells(shape)
-            check_columns(total := total + width * (len(cells) - 1), "The formula")
+            total += width * (len(cells) - 1)
+            check_columns(total, "The formula")
             values = (
                 self._product(shape.numbers).astype(np.float64, copy=False)
                 if shape.numbers
@@ -69,23 +70,25 @@ class Encoder:
                 )
                 found[each.label] = Grouping(each.label, joined.codes, joined.levels, {})
             found[each.label].values.update(self._varying(each, kinds))
+            check_slopes(len(found[each.label].values), each.label)
         return list(found.values())
 
     def _varying(self, grouped: Grouped, kinds: Mapping[str, Kind]) -> dict[Cell, Floats | None]:
         """Name each value as a cell, whose levels follow the formula that it belongs to."""
-        within, values = (
-            grouped.within,
-            dict[Cell, Floats | None]({ONE: None} if grouped.intercept else {}),
-        )
-        if grouped.slopes:
-            dense, coded = self.predictors(shapes_of(within, kinds, True))
-            for j, column in enumerate(column for block in dense for column in block[0].T):
-                values[-1, j, (within.text,)] = column.astype(np.float64, copy=False)
-            for own in coded:
-                scale = 1.0 if own.values is None else own.values[0]
-                for code, (term, j, levels) in enumerate(own.cells):
-                    values[term, j, (within.text, *levels)] = (own.codes[0] == code) * scale
-                    check_slopes(len(values), grouped.label)
+        values: dict[Cell, Floats | None] = {ONE: None} if grouped.intercept else {}
+        if not grouped.slopes:
+            return values
+        within = grouped.within
+        shapes = shapes_of(within, kinds, True)
+        check_slopes(len(values) + sum(shape.width for shape in shapes), grouped.label)
+        dense, coded = self.predictors(shapes)
+        for j, column in enumerate(column for block in dense for column in block[0].T):
+            values[-1, j, (within.text,)] = column.astype(np.float64, copy=False)
+        for own in coded:
+            check_slopes(len(values) + len(own.cells), grouped.label)
+            scale = 1.0 if own.values is None else own.values[0]
+            for code, (term, j, levels) in enumerate(own.cells):
+                values[term, j, (within.text, *levels)] = (own.codes[0] == code) * scale
         return values
 
     def offset(self) -> Floats | float:

@@ -8,6 +8,7 @@ MOST_COLUMNS = 5_000  # coefficients, counting every level of a factor
 MOST_SHOWN_LEVELS = 2_000  # a factor with more is absorbed as fixed effects, if it can be
 MOST_LEVELS = 20_000_000  # of fixed effects and groups
 MOST_SLOPES = 20  # effects that vary by one grouping, counting every level of a factor
+LARGEST_VALUE = 1e100  # its square, summed over any number of rows, still fits a float
 MOST_CHARACTERS = 200_000
 DEEPEST_NESTING = 30
 MOST_IN_INTERACTION = 8
@@ -42,8 +43,8 @@ def check_levels(sizes: Mapping[str, int]) -> None:
 def check_slopes(count: int, factor: str) -> None:
     if count > MOST_SLOPES:
         raise FormulaError(
-            f"Over {MOST_SLOPES} effects vary by {factor}, which is the limit. For a factor f with "
-            f"many levels, write (1 | {factor}) + (1 | {factor}:f)."
+            f"Over {MOST_SLOPES} effects vary by {factor}, which is the limit. Use fewer slopes. "
+            f"For a factor f with many levels, write (1 | {factor}) + (1 | {factor}:f)."
         )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import combinations
+from math import prod
 
 from priorfit.data.columns import Kind
 from priorfit.design.expressions import Column, Expression, Factor, Transformed, as_factor
@@ -23,6 +24,11 @@ class Shape:
     factors: tuple[Factor, ...]
     numbers: tuple[Expression, ...]
     owned: tuple[tuple[Factor, ...], ...]
+
+    @property
+    def width(self) -> int:
+        """The numeric columns of the term, for each combination of its levels."""
+        return prod(len(column_names(number)) for number in self.numbers)
 
     def parts(self) -> list[Part]:
         """Join the owned subsets where possible: contrasts of g plus no g are all levels of g."""

@@ -174,11 +174,21 @@ class Poly(Transform):
         centres, spreads = recurrence(sketch.points, sketch.weights, self.degree + 1)
         if len(spreads) < self.degree:
             raise ValueError(f"it has {len(centres)} distinct values, so the degree must be lower")
-        first = float(np.sqrt(round(sketch.weights.sum())))
-        return {
-            "centres": (centres[:-1] + sketch.origin).tolist(),
-            "spreads": [first, *spreads.tolist()],
-        }
+        norms = [float(np.sqrt(round(sketch.weights.sum()))), *spreads.tolist()]
+        self._check_stable(sketch, {"centres": centres.tolist(), "spreads": norms})
+        return {"centres": (centres[:-1] + sketch.origin).tolist(), "spreads": norms}
+
+    def _check_stable(self, sketch: GaussRule, state: State) -> None:
+        """The recurrence magnifies rounding at isolated values, until the columns are noise."""
+        with np.errstate(all="ignore"):
+            q = self.apply(sketch.points, state)
+            errors = np.abs(q.T * sketch.weights @ q - np.eye(self.degree))
+        sound = np.tril(errors).max(axis=1) < 1e-6
+        if not sound.all():
+            raise ValueError(
+                f"its values are spread too unevenly for a degree above {sound.argmin()}. "
+                "Lower the degree, take a log first, or use a spline such as bs()"
+            )
 
     def apply(self, x: Floats, state: State) -> Floats:
         if self.raw:

@@ -19,7 +19,7 @@ from priorfit.design.encoding import Encoder
 from priorfit.design.expressions import Applied, HasLabel, Transformed
 from priorfit.design.factors import lookalikes, natural_order
 from priorfit.design.formula import Grouped, columns_for_dot, parse
-from priorfit.design.limits import FEWEST_IDENTIFIERS, check_levels
+from priorfit.design.limits import FEWEST_IDENTIFIERS, LARGEST_VALUE, check_levels
 from priorfit.design.structure import shapes
 from priorfit.errors import DataError
 from priorfit.numerics import Flags
@@ -98,7 +98,7 @@ def _needs_no_scan(design: Design, chunk: Chunk) -> bool:
         and chunk.blank is None
         and not (design.formula.inputs or any(each.slopes for each in design.formula.pooled))
         and all(
-            0 < v.min() <= v.max() < np.inf
+            1 / LARGEST_VALUE <= float(v.min()) <= float(v.max()) <= LARGEST_VALUE
             for v in map(chunk.numbers.__getitem__, design.noise_columns)
         )
         and all(len(term) == 1 for term in design.formula.terms)

@@ -23,6 +23,11 @@ _WIDEST_COMPILED = 256  # BLAS wins beyond this many columns
 _FEWEST_COMPILED = 2_000_000  # values; fewer take less time than loading Numba could ever repay
 _SMALL = 100_000  # values that are cheap to redo precisely
 _SAMPLE = 1024
+_LARGEST = 1.000001e100  # the limit, and room for rounding
+_TOO_LARGE = (
+    "The values are too large to square and add in floating point. "
+    "Rescale them to below 1e100, for example with I(x / 1e100)."
+)
 
 
 class NotFiniteError(DataError):
@@ -50,6 +55,7 @@ def summarise(rows: Rows, precisely: bool = False) -> Summary:
             again = rows if poor.all() else rows[poor]
             gram[poor] = _summed(partial(exact_products, shift=shift[poor]), again, 131_072)
             _finite(gram.high)
+        _check_sizes(gram.high, shift)
     cells = tuple(cell for column in rows.coded for cell in column.cells)
     return Summary(count, log_weight, shift, cells, cell_counts, gram)
 
@@ -137,10 +143,14 @@ def _is_poor(rows: Rows, gram: Floats, absent: Flags, guess: Floats | None) -> F
     return poor
 
 
+def _check_sizes(gram: Floats, shift: Floats) -> None:
+    """Refuse a column whose centre or spread is past the limit."""
+    squares = gram.diagonal(0, 1, 2)
+    if np.abs(shift).max() > _LARGEST or (squares > _LARGEST**2 * squares[:, :1]).any():
+        raise NotFiniteError(_TOO_LARGE)
+
+
 def _finite(values: Floats) -> Floats:
     if not np.abs(values).max() < 1e250:  # room is left for merging and for Dekker's product
-        raise NotFiniteError(
-            "The values are too large to square and add in floating point. "
-            "Rescale them to below 1e100, for example with I(x / 1e100)."
-        )
+        raise NotFiniteError(_TOO_LARGE)
     return values
