@@ -40,11 +40,11 @@ def _refuse_lookalikes(model: Model, factor: Factor, levels: Sequence[str]) -> N
 def _refuse_underflow(summary: Summary) -> None:
     gram, shift = summary.gram.high, summary.shift
     total = gram[:, 0, 0].sum()
-    if gram.diagonal(0, 1, 2).min() > 1e-220 * total:
+    if gram.diagonal(0, 1, 2).min() > 1e-200 * total:
         return
     size = np.einsum("gi->i", np.abs(gram[:, 0])) / total
     size[: shift.shape[1]] += np.einsum("gi->i", np.abs(shift))
-    if np.any((size > 0) & (size < 1e-110) & (np.einsum("gii->i", gram) < 1e-220 * total)):
+    if np.any((size > 0) & (size < 0.999e-100) & (np.einsum("gii->i", gram) < 0.999e-200 * total)):
         raise DataError(
             "A column is too small to square in floating point. "
             "Rescale it to above 1e-100, for example with I(x * 1e100)."

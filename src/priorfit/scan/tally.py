@@ -13,7 +13,13 @@ from priorfit.design.encoding import Encoder
 from priorfit.design.expressions import Column, Factor, as_factor
 from priorfit.design.factors import FactorOptions
 from priorfit.design.formula import Grouped
-from priorfit.design.limits import MOST_SHOWN_LEVELS, check_columns, check_groups, check_levels
+from priorfit.design.limits import (
+    MOST_SHOWN_LEVELS,
+    check_columns,
+    check_groups,
+    check_levels,
+    check_slopes,
+)
 from priorfit.errors import DataError, plural
 from priorfit.summary.levels import LevelSums, gather_levels, moved_to_levels
 from priorfit.summary.summary import Summary, gather
@@ -91,6 +97,8 @@ class Tally:
         levels = gather_levels(sums, summary) if sums else None
         if levels:
             check_levels({factor: len(own) for factor, own in levels.levels.items()})
+            for factor, count in Counter(factor for factor, _ in levels.blocks).items():
+                check_slopes(count, factor)
         return Tally(summary, account, keys, levels)
 
 
