@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Protocol
 from urllib.parse import unquote
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -233,6 +234,8 @@ class Parquet:
     def __init__(self, stream: BinaryIO, file: File, source: str) -> None:
         from pyarrow import parquet  # noqa: PLC0415 (each format's library loads on use)
 
+        # This makes pandas register its types with Arrow. Periods would be read as integers.
+        pa.array(pd.array([], dtype="period[D]"))
         self.reader = parquet.ParquetFile(
             stream,
             buffer_size=1 << 20,
