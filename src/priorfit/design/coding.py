@@ -90,7 +90,7 @@ class Coding:
                     matrices.append(matrix)
                 else:
                     matrices.append(None)
-            check_columns(len(self.names) - 1 + prod(map(len, names)), "The formula")
+            check_columns(len(self.names) - self.intercept + prod(map(len, names)), "The formula")
             self.names += [":".join(reversed(each)) for each in product(*reversed(names))]
             parts.append(matrices)
         return parts

@@ -204,7 +204,7 @@ class _Parser:
                         token.refuse(
                             f"There is no term {term_label(term)!r} to remove. Check its spelling."
                         )
-                check_columns(len(terms) - 1, "The formula")
+                check_columns(len(terms) - (_INTERCEPT in terms), "The formula")
             if not (sign := self.accept("+", "-")):
                 return terms
 

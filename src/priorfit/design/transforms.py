@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from priorfit.design.limits import MOST_IN_BASIS
-from priorfit.numerics import Floats
+from priorfit.numerics import EPSILON, Floats
 from priorfit.numerics.quadrature import gauss_rule, recurrence
 
 MOST_DISTINCT = 1 << 20
@@ -180,14 +180,16 @@ class Poly(Transform):
 
     def _check_stable(self, sketch: GaussRule, state: State) -> None:
         """The recurrence magnifies rounding at isolated values, until the columns are noise."""
-        with np.errstate(all="ignore"):
-            q = self.apply(sketch.points, state)
-            errors = np.abs(q.T * sketch.weights @ q - np.eye(self.degree))
-        sound = np.tril(errors).max(axis=1) < 1e-6
-        if not sound.all():
+        errors = np.zeros(self.degree)
+        for nudge in (-2 * EPSILON, 2 * EPSILON):  # one set of points may round luckily
+            with np.errstate(all="ignore"):
+                q = self.apply(sketch.points * (1 + nudge), state)
+                departures = np.abs(q.T * sketch.weights @ q - np.eye(self.degree))
+            errors = np.maximum(errors, np.tril(departures).max(axis=1))
+        if not errors.max() < 1e-5:
             raise ValueError(
-                f"its values are spread too unevenly for a degree above {sound.argmin()}. "
-                "Lower the degree, take a log first, or use a spline such as bs()"
+                "its values are spread too unevenly for this degree. Use a degree of "
+                f"{np.argmin(errors < 1e-6)} or less, a log, or a spline such as bs()"
             )
 
     def apply(self, x: Floats, state: State) -> Floats:
