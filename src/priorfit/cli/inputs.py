@@ -40,7 +40,8 @@ def read_priors(
 
 
 def _split_outside_brackets(text: str, sign: str) -> list[str]:
-    pieces, depth = [""], 0
+    pieces = [""]
+    depth = 0
     for character in text:
         depth += (character in "([") - (character in ")]")
         if character == sign and not depth:
@@ -129,7 +130,7 @@ _PATIENCE = 0.5  # seconds before a bar appears
 @contextmanager
 def progress_bar() -> Iterator[None]:
     start = time.monotonic()
-    bar: Any = None
+    bar = None
 
     def report(done: int, total: int) -> None:
         nonlocal bar
@@ -140,7 +141,7 @@ def progress_bar() -> Iterator[None]:
             bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
             stack.enter_context(bar).add_task("Reading")
         if bar is not None:
-            bar.update(0, completed=done, total=total or None)
+            bar.update(bar.task_ids[0], completed=done, total=total or None)
 
     with ExitStack() as stack:
         if sys.stderr.isatty():

@@ -85,10 +85,12 @@ def refit(
         earlier = earlier.with_errors(data=sources or None, **errors.given)
     alone = earlier.mle.coef.index.tolist() == ["mean"]
     priors = inputs.read_priors(prior, "mean" if alone else "*") if prior else ...
-    known = (
-        ... if sigma is None else None if sigma.lower() == "unknown" else inputs.read_sigma(sigma)
-    )
-    outputs.deliver(earlier.refit(priors, known), output)
+    if sigma is None:
+        result = earlier.refit(priors)
+    else:
+        known = None if sigma.lower() == "unknown" else inputs.read_sigma(sigma)
+        result = earlier.refit(priors, known)
+    outputs.deliver(result, output)
 
 
 def predict(

@@ -44,7 +44,8 @@ def blocks(
                 if suspect and data.count(b"\n", 0, cut) != len(block.rows):
                     _check_no_rows_in_cells(block, header, lines.source)
                 yield block
-                first_row, data = first_row + len(block.rows), data[cut:]
+                first_row += len(block.rows)
+                data = data[cut:]
                 break
         more = lines.read(max(size, len(data)))
         if not (more or data):
@@ -60,12 +61,14 @@ def blocks(
 
 def _likely_row_end(data: bytearray) -> int:
     """Return the end of a late line that has an even number of quotes before it."""
-    end, quotes = len(data), np.count_nonzero(np.frombuffer(data, np.uint8) == ord('"'))
+    end = len(data)
+    quotes = np.count_nonzero(np.frombuffer(data, np.uint8) == ord('"'))
     for _ in range(10):
         if quotes % 2 == 0:
             return end or len(data)
         start = data.rfind(b"\n", 0, data.rfind(b'"', 0, end)) + 1
-        quotes, end = quotes - data.count(b'"', start, end), start
+        quotes -= data.count(b'"', start, end)
+        end = start
     return len(data)
 
 
@@ -128,7 +131,8 @@ def _repaired(
     rows = np.arange(first_row, first_row + len(table) + len(odd))
     mended = []
     for row in odd:
-        cells, number = split_row(row.text, header.separator), first_row + row.number - 1
+        cells = split_row(row.text, header.separator)
+        number = first_row + row.number - 1
         fits = len(cells) >= named and extent(cells) <= named
         if extent(cells) and not fits and number not in file.skip_rows:
             raise DataError(
@@ -229,7 +233,8 @@ class Delimited:
     stray_quotes = True  # whether the text may have quotes that were not meant to enclose a cell
 
     def __init__(self, lines: Lines, expected: Sequence[str], file: File) -> None:
-        self.lines, self.file, source = lines, file, lines.source
+        self.lines, self.file = lines, file
+        source = lines.source
         data = lines.read(BLOCK_SIZE)
         if b"\0" in data[:4096]:
             raise DataError(
@@ -239,7 +244,8 @@ class Delimited:
         self.header = find_header(data, expected, file, source)
         lines.check(data[: self.header.end], 1)
         del data[: self.header.end]
-        self.data, self.names = data, self.header.names
+        self.data = data
+        self.names = self.header.names
         self.origin = Origin(source, file, self.header.separator, self.header.decimal_hint)
 
     def pieces(self, wanted: Sequence[str], consumed: Callable[[], int]) -> Iterator[Piece]:

@@ -17,7 +17,7 @@ from priorfit.errors import DataError
 from priorfit.numerics.parallel import thread_count
 
 
-def is_frame(data: Any) -> bool:
+def is_frame(data: object) -> bool:
     if isinstance(data, np.ndarray):
         return data.dtype.names is not None
     known = isinstance(data, Mapping | pd.DataFrame | pa.Table | pa.RecordBatch)
@@ -237,13 +237,9 @@ def _plain(name: str, raw: Raw) -> Raw:
 def _from_extension(name: str, raw: pa.ChunkedArray) -> Raw:
     if pa.types.is_dictionary(raw.type):
         whole = raw.combine_chunks()
-        return raw_column(
-            name,
-            pd.Categorical.from_codes(
-                whole.indices.cast(pa.int64()).fill_null(-1).to_numpy(),
-                pd.Index(whole.dictionary.to_pandas()),
-            ),
-        )
+        codes = whole.indices.cast(pa.int64()).fill_null(-1).to_numpy()
+        levels = pd.Index(whole.dictionary.to_pandas())
+        return raw_column(name, pd.Categorical.from_codes(codes, levels))
     if raw.type.extension_name.startswith("pandas."):  # intervals and periods
         return raw_column(name, raw.to_pandas())
     stored = pa.chunked_array([chunk.storage for chunk in raw.chunks], raw.type.storage_type)
@@ -254,14 +250,14 @@ def _from_extension(name: str, raw: pa.ChunkedArray) -> Raw:
     return pa.array(spelt, pa.string()).take(encoded.indices)
 
 
-def _is_polars(data: Any) -> bool:
+def _is_polars(data: object) -> bool:
     return hasattr(type(data), "collect_schema")
 
 
-def _is_array_like(values: Any) -> bool:
+def _is_array_like(values: object) -> bool:
     own = isinstance(values, np.ma.MaskedArray | pd.api.extensions.ExtensionArray)
     return hasattr(values, "__array__") and not own
 
 
-def _is_scalar(values: Any) -> bool:
+def _is_scalar(values: object) -> bool:
     return isinstance(values, np.ndarray) and not values.ndim

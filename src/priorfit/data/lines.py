@@ -99,7 +99,8 @@ def find_header(data: bytearray, expected: Sequence[str], file: File, source: st
             below = list(islice((j for j in range(i + 1, len(rows)) if extents[j]), 20))
             fitting = sum(extents[j] <= len(rows[i]) and len(rows[j]) >= extents[i] for j in below)
             words = [cell for cell in map(folded, rows[i]) if cell in wanted or _is_word(cell)]
-            matches, fits = len(wanted.intersection(words)), 2 * fitting > len(below)
+            matches = len(wanted.intersection(words))
+            fits = 2 * fitting > len(below)
             score = (matches, separator != " ", fits, len(words))
             if best is None or score > best[0]:
                 best = score, separator, rows, ends[i], i, below

@@ -172,7 +172,8 @@ class _Sample:
         return self._mostly(fits)
 
     def _dates(self, form: str) -> Reading:
-        file, years = self.place.origin.file, None
+        file = self.place.origin.file
+        years = None
         if "%y" in form and not (file and file.first_year):
             early = years_of(parse_dates(list(self.cells), form)) < 2000
             years = _LAST_CENTURY if early.any() else _THIS_CENTURY
@@ -185,7 +186,8 @@ class _Sample:
         return Reading("label", missing=MISSING | self.extra, codes=codes)
 
     def _decimal(self) -> str | None:
-        origin, cells = self.place.origin, list(Counter(self.cells).elements())
+        origin = self.place.origin
+        cells = list(Counter(self.cells).elements())
         if mark := (origin.file and origin.file.decimal) or decimal_mark(cells):
             return mark
         if len(self.raw) > _SAMPLE:  # the few cells with a mark may have missed the sample
@@ -198,7 +200,10 @@ class _Sample:
         point = next((cell for cell in numbers if "." in cell), None)
         mixed = any(len(cell) == 3 and cell.isdecimal() for cell in numbers)  # 950 beside 1.200
         european = origin.decimal_hint == "," or (origin.separator == ";" and mixed)
-        if doubt := (comma if point or not origin.decimal_hint else None) or (european and point):
+        doubt = point if european else None
+        if comma and (point or not origin.decimal_hint):
+            doubt = comma
+        if doubt:
             self._refuse(
                 doubt,
                 "which could have a decimal mark or a thousands mark",

@@ -141,7 +141,8 @@ def _converted(piece: Piece, readings: dict[Request, Reading | None]) -> Chunk:
     numbers: dict[str, Numbers] = {}
     labels: dict[str, Labels] = {}
     kinds: dict[str, Kind] = {}
-    notes, size = list(piece.notes), len(piece.place.rows)
+    notes = list(piece.notes)
+    size = len(piece.place.rows)
     for (name, role), reading in readings.items():
         if reading is None:
             if role in AS_LABELS:

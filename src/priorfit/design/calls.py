@@ -56,10 +56,12 @@ def tokenize(formula: str) -> list[Token]:
         raise FormulaError(
             f"The formula has over {MOST_CHARACTERS:,} characters. Write '.' for all other columns."
         )
-    tokens, depth = [], 0
+    tokens = []
+    depth = 0
     for match in _TOKEN.finditer(formula.rstrip()):
         kind = match.lastgroup or ""
-        tokens.append(token := Token(kind, match[kind], match.start(kind), formula))
+        token = Token(kind, match[kind], match.start(kind), formula)
+        tokens.append(token)
         depth += (token.text in ("(", "[", "{")) - (token.text in (")", "]", "}"))
         if depth > DEEPEST_NESTING:
             token.refuse(f"Brackets nest more than {DEEPEST_NESTING} deep. Use fewer.")

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
 from math import prod
-from typing import Any
 
 import numpy as np
 
 from priorfit.data.columns import Kind, Numbers
-from priorfit.design.design import Design
+from priorfit.design.design import Design, Entry
 from priorfit.design.expressions import Factor
 from priorfit.design.formula import Formula, term_label
 from priorfit.design.limits import check_columns
@@ -41,7 +40,8 @@ class Coding:
         declared: Mapping[str, Sequence[str]],
         absorbed: Collection[int] = (),
     ) -> None:
-        self.intercept, self.absorbed = design.formula.intercept or bool(absorbed), absorbed
+        self.absorbed = absorbed
+        self.intercept = design.formula.intercept or bool(absorbed)
         self.shapes = shapes(design.formula, kinds, self.intercept)
         present: dict[Factor, set[str]] = {}
         for term, _, levels in cells:
@@ -51,14 +51,18 @@ class Coding:
             factor: factor.options.ordered(factor.label, levels, declared.get(factor.label))
             for factor, levels in present.items()
         }
-        self.names = ["mean" if design.entry == "mean" else "Intercept"] * self.intercept
-        self.terms = ["Intercept"] * self.intercept  # the term of each coefficient
+        self.names: list[str] = []
+        self.terms: list[str] = []  # the term of each coefficient
+        if self.intercept:
+            self.names.append("mean" if design.entry == "mean" else "Intercept")
+            self.terms.append("Intercept")
         self.dense: list[int] = []  # the coefficient of each numeric column
         self.coded: dict[int, _CodedTerm] = {}
         for term, shape in enumerate(self.shapes):
             if term in absorbed:
                 continue
-            start, parts = len(self.names), self._add_names(shape)
+            start = len(self.names)
+            parts = self._add_names(shape)
             self.terms += [term_label(shape.variables)] * (len(self.names) - start)
             if shape.factors:
                 self.coded[term] = _CodedTerm(shape, slice(start, len(self.names)), parts)
@@ -123,16 +127,18 @@ class Coding:
         if not self.coded:
             return summary.gram, summary.shift
         groups, d = summary.shift.shape
-        first = 1 - self.intercept  # where coefficient 0 stands
+        first = 0 if self.intercept else 1  # where coefficient 0 stands
         source = np.zeros(first + len(self.names) + 1, np.intp)  # a summary column for each
         dense = np.array([-first, *self.dense, len(self.names)]) + first
         source[dense] = np.arange(d)
         origin = np.zeros((groups, len(source)))
         origin[:, dense] = summary.shift
-        used, mixed = summary.cells_used(), []
+        used = summary.cells_used()
+        mixed = []  # terms whose coefficients are not simply some of their cells
         for term, coded in self.coded.items():
             cells = [cell for cell in used if cell[0] == term]
-            own, matrix = np.array([used[cell] for cell in cells]), self._matrix(term, cells)
+            own = np.array([used[cell] for cell in cells])
+            matrix = self._matrix(term, cells)
             columns = slice(coded.coefficients.start + first, coded.coefficients.stop + first)
             source[columns] = own[matrix.argmax(axis=0)]
             if not (
@@ -171,8 +177,9 @@ class Coding:
 
         `matrix` has a row for each coefficient and one for the fitted value at the origin.
         """
-        centre = origin[np.array(self.dense, np.intp) + 1 - self.intercept] * self.intercept
-        slopes, tables = matrix[[*self.dense, -1]], []
+        centre = origin[self.dense] if self.intercept else np.zeros(len(self.dense))
+        slopes = matrix[[*self.dense, -1]]
+        tables = []
         for column in coded:
             term = column.cells[0][0]
             tables.append(self._matrix(term, column.cells) @ matrix[self.coded[term].coefficients])
@@ -208,6 +215,11 @@ def coding_of(
 
 @lru_cache(maxsize=16)
 def _kept(
-    formula: Formula, entry: Any, kinds: Any, cells: Any, declared: Any, absorbed: Any
+    formula: Formula,
+    entry: Entry,
+    kinds: tuple[tuple[str, Kind], ...],
+    cells: tuple[Cell, ...],
+    declared: tuple[tuple[str, Sequence[str]], ...],
+    absorbed: tuple[int, ...],
 ) -> Coding:
     return Coding(Design(formula, entry=entry), dict(kinds), cells, dict(declared), absorbed)

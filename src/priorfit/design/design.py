@@ -15,6 +15,8 @@ from priorfit.errors import DataError
 WEIGHTS, SIGMAS, CLUSTERS = "(weights)", "(sigma)", ("(cluster)", "(second cluster)")
 VALUES = "values"  # the name of the response when `mean` is given a sequence
 
+Entry = Literal["formula", "arrays", "mean"]  # the function that took the first rows
+
 _KINDS = {"number": "numbers", "boolean": "numbers", "date": "dates", "label": "labels"}
 
 
@@ -23,7 +25,7 @@ class Design:
     formula: Formula
     weights: str | None = None  # a column of precision weights
     sigmas: str | None = None  # a column of known errors
-    entry: Literal["formula", "arrays", "mean"] = "formula"  # how later rows are passed
+    entry: Entry = "formula"  # how later rows are passed
     states: Mapping[str, State] = field(default_factory=dict)  # by the label of each transform
     clusters: tuple[str, ...] = ()  # columns that a row needs for clustered errors
     absorbable: tuple[int, ...] = ()  # terms that become fixed effects if they have many levels

@@ -109,7 +109,7 @@ class Applied(_Parent):
 
 @dataclass(frozen=True)
 class Transformed(_Parent):
-    transform: Transform = field(compare=False)
+    transform: Transform[Any] = field(compare=False)
 
     def input(self, chunk: Chunk, states: Mapping[str, State]) -> Floats:
         return finite_values(self.arguments[0], chunk, states)

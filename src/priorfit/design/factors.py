@@ -34,8 +34,8 @@ class FactorOptions:
     """The options of C()."""
 
     contrasts: Any = Contrast()
-    levels: Sequence[Any] | None = None
-    ref: Any = None
+    levels: Sequence[object] | None = None
+    ref: object = None
     ignore_case: bool | None = None  # None refuses labels that differ only in case
 
     def __post_init__(self) -> None:
@@ -68,7 +68,8 @@ class FactorOptions:
 
     def coding(self, name: str, levels: list[str], reduced: bool) -> tuple[Floats, list[str]]:
         """Return the matrix from levels to columns, and the names of the columns."""
-        shown, contrast = _shown(levels), self.contrasts
+        shown = _shown(levels)
+        contrast = self.contrasts
         if contrast.name != "custom" and not reduced:
             return np.eye(len(levels)), [f"{name}[{level}]" for level in shown]
         if contrast.name in ("treatment", "SAS"):

@@ -74,7 +74,8 @@ def term_label(term: Term) -> str:
 def plain_formula(response: str, dot: tuple[str, ...], intercept: bool) -> Formula:
     """Return the formula of a regression on these columns as they are."""
     check_columns(len(dot), "The model")
-    text = f"{response} ~ {'0 + ' * (not intercept)}{'.' if dot else '1'}"
+    right = "." if dot else "1"
+    text = f"{response} ~ {right}" if intercept else f"{response} ~ 0 + {right}"
     return Formula(text, dot, Column(response), intercept, tuple((Column(name),) for name in dot))
 
 
@@ -103,8 +104,12 @@ class _Parser:
     """Recursive descent. From loosest to tightest: + and -, * and /, :, **."""
 
     def __init__(self, text: str, dot: tuple[str, ...] | None) -> None:
-        self.text, self.dot, self.tokens, self.at = text, dot, tokenize(text), 0
-        self.has_dot, self.offsets, self.work = False, dict[Expression, None](), 0
+        self.text, self.dot = text, dot
+        self.tokens = tokenize(text)
+        self.at = 0  # the next token
+        self.has_dot = False
+        self.work = 0  # pairs of terms crossed so far
+        self.offsets: dict[Expression, None] = {}
         self.pooled: dict[Grouped, None] = {}
 
     def formula(self) -> Formula:
@@ -136,8 +141,16 @@ class _Parser:
             first.refuse("The formula has no terms. For just a mean, write 'y ~ 1'.")
         ordered = tuple(sorted(filter(None, terms.values()), key=len))
         dot = (self.dot or ()) if self.has_dot else None
-        rest = tuple(self.offsets), absorbed, tuple(self.pooled)
-        return Formula(self.text, dot, response, _INTERCEPT in terms, ordered, *rest)
+        return Formula(
+            self.text,
+            dot,
+            response,
+            intercept=_INTERCEPT in terms,
+            terms=ordered,
+            offsets=tuple(self.offsets),
+            absorbed=absorbed,
+            pooled=tuple(self.pooled),
+        )
 
     def at_group_term(self) -> bool:
         """Say whether a bracket opens here that holds a | of its own."""
@@ -156,10 +169,8 @@ class _Parser:
             self.unexpected()
         if self.has_dot or not varying:
             bar.refuse("Before | name what varies between the groups, as in (1 | g) or (x | g).")
-        correlated, slopes = (
-            not self.accept("|"),
-            tuple(sorted(filter(None, varying.values()), key=len)),
-        )
+        correlated = not self.accept("|")
+        slopes = tuple(sorted(filter(None, varying.values()), key=len))
         for each in self.groupings(bar):
             self.pooled[Grouped(each.factors, _INTERCEPT in varying, slopes, correlated)] = None
         if not self.accept(")"):
@@ -168,7 +179,7 @@ class _Parser:
 
     def groupings(self, bar: Token) -> tuple[Grouped, ...]:
         """Read the factors after a |. A column there is a factor whatever it holds."""
-        self.has_dot, had_dot = False, self.has_dot
+        had_dot, self.has_dot = self.has_dot, False
         terms = list(self.sum({}).values())
         plain = all(isinstance(v, Column | Factor) for term in terms for v in term)
         if self.has_dot or not (terms and all(terms) and plain):
@@ -186,7 +197,8 @@ class _Parser:
     def sum(self, terms: _Terms, outermost: bool = False) -> _Terms:
         sign = self.accept("+", "-")
         while True:
-            adding, token = not sign or sign.text == "+", self.tokens[self.at]
+            adding = not sign or sign.text == "+"
+            token = self.tokens[self.at]
             if token.text == "offset" and self.tokens[self.at + 1].text == "(":
                 if not (adding and outermost):
                     token.refuse("Add an offset as a term of its own: + offset(z) or + offset(-z).")
@@ -194,9 +206,11 @@ class _Parser:
             elif adding and outermost and token.text == "(" and self.at_group_term():
                 self.group_term()
             else:
-                more, adding = (
-                    ({_INTERCEPT: ()}, not adding) if self.accept("0") else (self.product(), adding)
-                )
+                more: _Terms = {_INTERCEPT: ()}
+                if self.accept("0"):  # + 0 is - 1
+                    adding = not adding
+                else:
+                    more = self.product()
                 for key, term in more.items():
                     if adding:
                         terms.setdefault(key, term)
@@ -284,7 +298,8 @@ class _Parser:
         return _singles([Column(token.column)])
 
     def call(self) -> Expression:
-        start, depth = self.at, 0
+        start = self.at
+        depth = 0
         for end in range(start, len(self.tokens)):
             text = self.tokens[end].text
             depth += (text == "(") - (text == ")")

@@ -4,8 +4,9 @@ Each learns its state from a sketch: a small, mergeable stand-in for the whole c
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -92,10 +93,11 @@ class Counts:
 
 
 State = dict[str, list[float]]
+Sketch = TypeVar("Sketch", GaussRule, Counts)
 
 
 @dataclass(frozen=True)
-class Transform(ABC):
+class Transform(ABC, Generic[Sketch]):
     """The fields are the options of the call. Bad options and unsuitable data raise ValueError."""
 
     def fields(self) -> list[str] | None:
@@ -107,17 +109,17 @@ class Transform(ABC):
         return None
 
     @abstractmethod
-    def sketch(self, x: Floats) -> Any: ...
+    def sketch(self, x: Floats) -> Sketch: ...
 
     @abstractmethod
-    def learn(self, sketch: Any) -> State: ...
+    def learn(self, sketch: Sketch) -> State: ...
 
     @abstractmethod
     def apply(self, x: Floats, state: State) -> Floats: ...
 
 
 @dataclass(frozen=True)
-class Scale(Transform):
+class Scale(Transform[GaussRule]):
     center: bool | float = True
     scale: bool | float = True
     ddof: float = 1
@@ -152,7 +154,7 @@ class Scale(Transform):
 
 
 @dataclass(frozen=True)
-class Poly(Transform):
+class Poly(Transform[GaussRule]):
     """Orthonormal polynomials, as R's poly, or raw powers."""
 
     degree: int = 1
@@ -162,7 +164,8 @@ class Poly(Transform):
         _check_whole("degree", self.degree, 1)
 
     def fields(self) -> list[str]:
-        return [str(k + (not self.raw)) for k in range(self.degree)]
+        first = 0 if self.raw else 1
+        return [str(first + k) for k in range(self.degree)]
 
     def fixed_state(self) -> State | None:
         return {} if self.raw else None
@@ -203,7 +206,7 @@ class Poly(Transform):
         return q[2:].T
 
 
-class _Spline(Transform):
+class _Spline(Transform[Counts]):
     df: int | None
     knots: list[float] | None
     lower_bound: float | None
@@ -254,7 +257,13 @@ class _Spline(Transform):
             raise ValueError(f"the knots must lie inside a range, which is {low:g} to {high:g}")
         return {"knots": [float(knot) for knot in (low, *sorted(inner), high)]}
 
-    def _basis(self, function: Any, x: Floats, knots: list[float], **options: Any) -> Floats:
+    def _basis(
+        self,
+        function: Callable[..., Mapping[int, Floats]],
+        x: Floats,
+        knots: list[float],
+        **options: Any,
+    ) -> Floats:
         low, *inner, high = knots
         if self.extrapolation == "raise" and np.any(outside := (x < low) | (x > high)):
             raise ValueError(
@@ -280,7 +289,8 @@ class BasisSpline(_Spline):
         return self.degree + bool(self.include_intercept)
 
     def fields(self) -> list[str]:
-        return [str(k + (not self.include_intercept)) for k in range(self.width())]
+        first = 0 if self.include_intercept else 1
+        return [str(first + k) for k in range(self.width())]
 
     def apply(self, x: Floats, state: State) -> Floats:
         from formulaic.transforms import basis_spline  # noqa: PLC0415 (slow to import)
@@ -335,7 +345,7 @@ def _check_whole(name: str, value: object, least: int) -> None:
         raise ValueError(f"{name} must be a whole number from {least} to {MOST_IN_BASIS}")
 
 
-TRANSFORMS: dict[str, Any] = {
+TRANSFORMS: dict[str, Callable[..., Transform[Any]]] = {
     "center": lambda: Scale(scale=False),
     "scale": Scale,
     "poly": Poly,

@@ -42,17 +42,19 @@ def tally_each(
             held.setdefault(key, [])
         order, starts = group_order(codes, len(own))
         for key, rows in zip(own, np.split(order, starts[1:-1]), strict=False):
-            held[key] += [chunk.take(rows)] if len(rows) else []
+            if len(rows):
+                held[key].append(chunk.take(rows))
     account = reduce(Account.merge, accounts)
     if not any(held.values()):
         raise account.no_rows()
     results: list[tuple[Design, Summary | str]] = []
     for chunks in held.values():
+        if not chunks:
+            results.append((design, NO_ROWS))
+            continue
         try:
-            learnt = with_states(design, Held(chunks)) if chunks else design
-            summary = (
-                tally_source(learnt, Held(chunks), Tally(None, account)).summary if chunks else None
-            )
+            learnt = with_states(design, Held(chunks))
+            summary = tally_source(learnt, Held(chunks), Tally(None, account)).summary
             results.append((learnt, NO_ROWS if summary is None else summary))
         except PriorfitError as error:
             results.append((design, str(error)))

@@ -53,7 +53,8 @@ def encoded(
     """Return the design columns of usable rows, and the account with any declared level orders."""
     encoder = Encoder(design, chunk)
     # The summary always holds a constant, so its columns are arranged as if for an intercept.
-    formula, kinds = design.formula, {**chunk.kinds, **earlier.kinds}
+    formula = design.formula
+    kinds = {**chunk.kinds, **earlier.kinds}
     own = shapes(formula, kinds, True)
     large = seen.absorbed(encoder, (t for t, s in enumerate(own) if s.factors)) if seen else {}
     groupings = encoder.groupings((*formula.absorbed, *formula.pooled, *large.values()), kinds)
@@ -178,7 +179,8 @@ def with_states(design: Design, source: Source) -> Design:
                 states[node.label] = node.transform.learn(sketches[node.label])
             except ValueError as error:
                 raise DataError(f"Cannot compute {node.label}: {error}.") from None
-        design, pending = replace(design, states=states), [n for n in pending if n not in ready]
+        design = replace(design, states=states)
+        pending = [node for node in pending if node not in ready]
     return design
 
 
@@ -190,7 +192,7 @@ def _sketch(design: Design, nodes: list[Transformed], chunk: Chunk) -> _Sketches
 
 
 def _merged(first: _Sketches, second: _Sketches) -> _Sketches:
-    a, b = first[0], second[0]
-    return {label: a[label].merge(b[label]) for label in a} if a and b else a or b, first[1].merge(
-        second[1]
-    )
+    (earlier, account), (later, other) = first, second
+    if earlier and later:
+        earlier = {label: sketch.merge(later[label]) for label, sketch in earlier.items()}
+    return earlier or later, account.merge(other)

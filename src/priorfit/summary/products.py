@@ -26,7 +26,8 @@ def prepared(rows: Rows, shift: Floats, guess: Floats | None = None) -> Rows:
     dense[..., 0] = 1.0
     start = 1
     for block in rows.dense:
-        columns = slice(start, start := start + block.shape[2])
+        columns = slice(start, start + block.shape[2])
+        start = columns.stop
         np.subtract(block, shift[:, None, columns], out=dense[..., columns], dtype=np.float64)
     if guess is not None:
         dense[..., -1] -= np.einsum("gnj,gj->gn", dense[..., :-1], guess)
@@ -105,8 +106,10 @@ def _flat(codes: Ints, size: int) -> Ints:
 
 
 def _coded_by_coded(a: Coded, b: Coded) -> Floats:
-    both = a.values is not None and b.values is not None
-    values = a.values * b.values if both else b.values if a.values is None else a.values  # type: ignore[operator]
+    if a.values is None or b.values is None:
+        values = b.values if a.values is None else a.values
+    else:
+        values = a.values * b.values
     if a.codes is b.codes:
         return cell_sums(a.codes, len(a.cells), values)[:, :, None] * np.eye(len(a.cells))
     sums = cell_sums(a.codes * len(b.cells) + b.codes, len(a.cells) * len(b.cells), values)
@@ -115,7 +118,8 @@ def _coded_by_coded(a: Coded, b: Coded) -> Floats:
 
 def _coded_by_dense(coded: list[Coded], dense: Floats) -> Floats:
     groups, _, d = dense.shape
-    flat, sums = np.ascontiguousarray(dense).reshape(-1, d), []
+    flat = np.ascontiguousarray(dense).reshape(-1, d)
+    sums = []
     for column in coded:
         size = len(column.cells)
         values = None if column.values is None else column.values.ravel()

@@ -37,12 +37,15 @@ class NotFiniteError(DataError):
 def summarise(rows: Rows, precisely: bool = False) -> Summary:
     """Return the summary of the rows. Raises NotFiniteError, so clean data needs no other scan."""
     groups, n, _ = rows.shape
-    count, log_weight, present = np.full(groups, n), np.zeros(groups), None
+    count = np.full(groups, n)
+    log_weight = np.zeros(groups)
+    present = None
     if rows.weights is not None:
         weights = rows.weights
         if not weights.min() > 0:
             present = np.sign(weights)
-            count, weights = np.count_nonzero(weights, axis=1), weights + (1 - present)
+            count = np.count_nonzero(weights, axis=1)
+            weights = np.where(present, weights, 1.0)  # an absent row adds log(1)
         log_weight = np.log(weights).sum(axis=1)
     counts = [cell_sums(column.codes, len(column.cells), present) for column in rows.coded]
     cell_counts = np.concatenate([np.empty((groups, 0)), *counts], axis=1).astype(np.intp)
@@ -93,7 +96,8 @@ def _rough_fit(rows: Rows) -> tuple[Floats, Floats | None]:
     values[..., 0] = 1.0
     with serial_blas:
         gram = values[0].T @ values[0]
-        total, (root, failed) = gram[-1, -1], lapack.dpotrf(gram.T, overwrite_a=True)
+        total = gram[-1, -1]
+        root, failed = lapack.dpotrf(gram.T, overwrite_a=True)
         # A sample leaves a share 1 - d / rows of the noise in its residuals.
         noise = root[-1, -1] ** 2 / (1 - d / values.shape[1])
         if failed or total < LOOSE_CONDITION / 2 * noise:

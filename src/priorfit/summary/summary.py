@@ -29,7 +29,8 @@ class Summary:
 
     def cells_used(self) -> dict[Cell, int]:
         """Return the cells that some row fell into, and the column of each."""
-        used, d = np.flatnonzero(self.cell_counts.sum(axis=0)), self.shift.shape[1]
+        used = np.flatnonzero(self.cell_counts.sum(axis=0))
+        d = self.shift.shape[1]
         return {self.cells[i]: d + i for i in used.tolist()}
 
 
@@ -38,7 +39,9 @@ def gather(parts: list[tuple[Summary, Ints]], groups: int) -> Summary:
     cells = tuple(dict.fromkeys(cell for part, _ in parts for cell in part.cells))
     column = {cell: i for i, cell in enumerate(cells)}
     d = parts[0][0].shift.shape[1]
-    count, log_weight, shift = np.zeros(groups, np.intp), np.zeros(groups), np.zeros((groups, d))
+    count = np.zeros(groups, np.intp)
+    log_weight = np.zeros(groups)
+    shift = np.zeros((groups, d))
     cell_counts = np.zeros((groups, len(cells)), np.intp)
     gram = Double.of(np.zeros((groups, d + len(cells), d + len(cells))))
     for part, places in parts:
