@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 import pyarrow as pa
+from pyarrow import csv
 
 from priorfit.cli.options import Output, RowWork
 from priorfit.data.output import table_format, write_tables
@@ -182,11 +183,7 @@ def write_side_by_side(table: FitTable, path: str) -> None:
     if os.path.splitext(path)[1].lower().removeprefix(".") in FORMATS:
         table.save(path)
     else:
-        cells = io.StringIO(table.to_csv())
-        write_frame(
-            pd.read_csv(cells, keep_default_na=False, na_values="", float_precision="round_trip"),
-            path,
-        )
+        write_tables([csv.read_csv(io.BytesIO(table.to_csv().encode()))], path)
 
 
 def write_frame(frame: pd.DataFrame, path: str) -> None:
