@@ -52,6 +52,7 @@ def test_series_in_one_order_are_paired(rows):
     columns = {"x": own.x, "y": own.y, "unused": rows.z}
     for result in (
         fit("y ~ x", columns, weights=own.w),
+        fit("y ~ x", own, weights=own.w.set_axis(own.index.astype("Int64"))),
         fit("y ~ x", [own[:100], own[100:]], weights=own.w),
         fit_arrays(own.x, own.y, weights=own.w.to_numpy(), cluster=own.g),
     ):
@@ -81,7 +82,7 @@ def test_a_partitioned_folder(rows, tmp_path):
     frame.to_parquet(folder / "_temporary" / "part.parquet")
     expected = fit("y ~ x + g + k", frame)
     files = sorted(folder.glob("g=*/*/*.parquet"))
-    for source in (folder, str(folder / "g=*" / "**" / "*.parquet"), files):
+    for source in (folder, str(folder / "g=*" / "**" / "*.parquet"), files, str(folder / "g=*")):
         assert_same_fit(fit("y ~ .", source), expected)
     assert list(fit("y ~ .", folder / "g=1").mle.coef.index) == ["Intercept", "x", "k"]
     assert_allclose(

@@ -58,8 +58,11 @@ def expand(file: File) -> list[File]:
         return [replace(file, path=path)]
     folder, name = os.path.split(path)
     pattern = os.path.join(glob.escape(folder), name) if os.path.isdir(folder) else path
-    if matches := sorted(filter(os.path.isfile, glob.glob(pattern, recursive=True))):
-        return [replace(file, path=match) for match in matches]
+    matches = sorted(glob.glob(pattern, recursive=True))
+    if files := [replace(file, path=match) for match in matches if os.path.isfile(match)]:
+        return files
+    if folders := list(filter(os.path.isdir, matches)):
+        return [replace(file, path=part) for each in folders for part in _parquet_parts(each)]
     nearby = sorted(glob.glob(os.path.join(glob.escape(folder), "*.*")))
     advice = suggestion(path, nearby) if nearby else "Check the path."
     raise DataError(f"There is no file {path}. {advice}")

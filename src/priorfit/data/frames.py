@@ -25,18 +25,12 @@ def is_frame(data: object) -> bool:
 
 
 def row_index(rows: object) -> pd.Index | None:
-    """Return the index that the rows have in pandas or Dask, if they have one."""
+    """Return the index that the rows have in pandas, if they have one."""
     if isinstance(rows, Mapping):
         indexes = [column.index for column in rows.values() if isinstance(column, pd.Series)]
         shared = len(indexes) == len(rows) > 0 and all(map(indexes[0].equals, indexes))
         return indexes[0] if shared else None
-    if is_dask(rows):
-        return rows.index.compute()  # type: ignore[attr-defined]
     return rows.index if isinstance(rows, pd.DataFrame) else None
-
-
-def is_dask(data: object) -> bool:
-    return type(data).__module__.startswith("dask")
 
 
 def shared_index(named: Mapping[str, object]) -> pd.Index | None:
@@ -56,7 +50,8 @@ def shared_index(named: Mapping[str, object]) -> pd.Index | None:
 
 
 def check_same_index(first: str, index: pd.Index, second: str, other: pd.Index) -> None:
-    if not index.equals(other):
+    # To `equals`, nullable integers differ from plain ones.
+    if not (index.equals(other) or index.astype(object).equals(other.astype(object))):
         raise DataError(
             f"The indexes of {first} and {second} differ, so their rows may not belong together. "
             "Give them one index and order with .reindex(), or pair them by position with "

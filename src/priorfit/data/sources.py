@@ -3,6 +3,7 @@
 import io
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain, groupby
@@ -13,7 +14,7 @@ import pyarrow as pa
 
 from priorfit.data.columns import Chunk, Origin, Piece, Raw, Request
 from priorfit.data.files import FileSource, expand, file_sources
-from priorfit.data.frames import Frame, is_dask, is_frame, pandas_roles
+from priorfit.data.frames import Frame, is_frame, pandas_roles, row_index
 from priorfit.data.names import locate
 from priorfit.data.options import File
 from priorfit.data.readings import are_words, is_text, spread
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 
 _ACCEPTED = "Pass a data frame, a dict of columns, a path, or a list or iterator of those."
 T = TypeVar("T")
+# Collects the index of each Dask partition that is fetched.
+_fetched: ContextVar[list[pd.Index] | None] = ContextVar("fetched", default=None)
 
 
 def is_path(data: object) -> bool:
@@ -35,7 +38,7 @@ def is_path(data: object) -> bool:
 def open_source(data: Any) -> Source:
     if isinstance(data, Source):
         return data
-    if is_dask(data):
+    if type(data).__module__.startswith("dask"):
         return DaskFrame(data)
     if is_frame(data):
         return Frame(data)
@@ -48,6 +51,20 @@ def open_source(data: Any) -> Source:
     if not isinstance(data, Iterable) or isinstance(data, io.IOBase) or hasattr(data, "dtype"):
         raise DataError(f"Cannot read rows from a {type(data).__name__}. {_ACCEPTED}")
     return Several(data)
+
+
+def with_index(results: Iterable[T], rows: object) -> tuple[list[T], pd.Index | None]:
+    """Run a lazy pass over `rows`, and return its results and the rows' index, if they have one.
+
+    Dask's index must come from that pass: after a shuffle, another may find another order.
+    """
+    indexes: list[pd.Index] = []
+    token = _fetched.set(indexes)
+    try:
+        found = list(results)
+    finally:
+        _fetched.reset(token)
+    return found, indexes[0].append(indexes[1:]) if indexes else row_index(rows)
 
 
 def _is_record(item: object) -> bool:
@@ -170,7 +187,10 @@ class DaskFrame(Source):
     def pieces(self, wanted: Sequence[str]) -> Iterator[Piece]:
         """Fetch the partitions one by one, for work that gives a result per row."""
         for part in self._parts(wanted, self._samples(wanted)):
-            yield from part.compute().pieces(wanted)
+            frame = part.compute()
+            if (indexes := _fetched.get()) is not None:
+                indexes.append(frame.index)
+            yield from frame.pieces(wanted)
 
     def reduce(
         self, requests: Sequence[Request], work: Callable[[Chunk], T], merge: Callable[[T, T], T]
