@@ -163,6 +163,8 @@ def test_other_sources_that_grow_are_refused(rows):
 def test_dask_predictions_keep_the_index(rows):
     frame, line = dd.from_pandas(rows, npartitions=4), fit("y ~ x", rows)
     pd.testing.assert_frame_equal(line.predict(frame[frame.x > 5]), line.predict(rows[rows.x > 5]))
+    for shuffled in (frame.shuffle("k"), frame.sort_values("k")):
+        pd.testing.assert_frame_equal(line.predict(shuffled).sort_index(), line.predict(rows))
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from priorfit.data.frames import row_index
+from priorfit.data.sources import with_index
 from priorfit.errors import EstimateError
 from priorfit.inference.wald import tail_levels
 from priorfit.numerics import Flags, Floats
@@ -76,7 +76,8 @@ def predictive_draws(
 
 def per_row(runs: Iterable[Floats], rows: Any, columns: list[str] | None = None) -> pd.DataFrame:
     """Join results, keeping the index of the rows if they have one."""
-    return pd.DataFrame(np.concatenate(list(runs), axis=1).T, row_index(rows), columns, copy=False)
+    found, index = with_index(runs, rows)
+    return pd.DataFrame(np.concatenate(found, axis=1).T, index, columns, copy=False)
 
 
 class Predicting:
