@@ -1,20 +1,20 @@
 """From the words of a command line to what the library takes."""
 
+import glob
 import os
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 from priorfit.api import load
 from priorfit.cli.options import ReadOptions
-from priorfit.data.cluster import RemoteFiles
 from priorfit.data.files import FileSource, expand
 from priorfit.data.options import File
 from priorfit.data.source import Source, on_progress
-from priorfit.data.sources import open_source
+from priorfit.data.sources import RemoteFiles, open_source
 from priorfit.errors import DataError, PriorError
 from priorfit.examples import example_path
 from priorfit.fits.fit import Fit
@@ -40,7 +40,8 @@ def read_priors(
 
 
 def _split_outside_brackets(text: str, sign: str) -> list[str]:
-    pieces, depth = [""], 0
+    pieces = [""]
+    depth = 0
     for character in text:
         depth += (character in "([") - (character in ")]")
         if character == sign and not depth:
@@ -56,6 +57,15 @@ def read_sigma(text: str | None) -> float | str | Prior | None:
         return float(text) if text else None
     except ValueError:
         return parse_prior(text) if text and is_prior(text) else text
+
+
+def saved_paths(words: list[str]) -> list[str]:
+    """Expand patterns, which shells on Windows leave to the program."""
+    paths = []
+    for word in words:
+        matches = [] if os.path.exists(word) else sorted(glob.glob(os.path.expanduser(word)))
+        paths += matches or [word]
+    return paths
 
 
 def linear_fit(path: str) -> Fit:
@@ -107,7 +117,7 @@ def rows_of(
         ) from None
     with client:
         try:
-            yield RemoteFiles([FileSource(replace(f, path=os.path.abspath(f.path))) for f in files])
+            yield RemoteFiles(files)
         except KilledWorker as error:
             raise DataError(
                 f"Workers kept dying on one file. Give them more memory. {error}"
@@ -120,7 +130,7 @@ _PATIENCE = 0.5  # seconds before a bar appears
 @contextmanager
 def progress_bar() -> Iterator[None]:
     start = time.monotonic()
-    bar: Any = None
+    bar = None
 
     def report(done: int, total: int) -> None:
         nonlocal bar
@@ -131,7 +141,7 @@ def progress_bar() -> Iterator[None]:
             bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
             stack.enter_context(bar).add_task("Reading")
         if bar is not None:
-            bar.update(0, completed=done, total=total or None)
+            bar.update(bar.task_ids[0], completed=done, total=total or None)
 
     with ExitStack() as stack:
         if sys.stderr.isatty():

@@ -1,5 +1,6 @@
 """Deciding from a sample of cells what a column holds and how it is spelt."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable
@@ -12,10 +13,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from priorfit.data.columns import Kind, Place, Raw, Role
-from priorfit.data.date_text import date_formats, is_date, parse_dates
 from priorfit.data.names import tidy
-from priorfit.data.number_text import DECORATED, WITH_UNIT, ZERO_PADDED, decimal_mark, is_number
 from priorfit.data.options import option
+from priorfit.data.spelling import (
+    DECORATED,
+    WITH_UNIT,
+    ZERO_PADDED,
+    date_formats,
+    decimal_mark,
+    is_date,
+    is_number,
+    parse_dates,
+    years_of,
+)
 from priorfit.errors import DataError
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "\\n"})
@@ -23,6 +33,8 @@ MISSING = frozenset({"", "na", "n/a", "#n/a", "#na", "<na>", "nan", "-nan", "nat
 MISSING_NUMBER = MISSING | {"none", "missing", ".", "-", "--", "–", "—", "n.a."}
 BOOLEANS = {"false": 0.0, "true": 1.0}
 _SAMPLE = 1000
+# Two-digit years need no option while all are in one of these. 40 to 68 are too often births.
+_LAST_CENTURY, _THIS_CENTURY = range(1969, 2000), range(2000, 2040)
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,18 +44,40 @@ class Reading:
     kind: Kind
     decimal: str | None = None  # None while no cell has shown which mark it is
     date_format: str = ""
+    years: range | None = None  # what two-digit years may mean, if no option says
     missing: frozenset[str] = frozenset()  # in lower case
     codes: bool = False  # labels made of digits
     note: str = ""
 
+    @property
+    def keeps_na(self) -> bool:
+        """Whether NA is a label here, although the other spellings of missing are missing."""
+        return MISSING - self.missing == {"na"}
+
 
 def is_text(raw: Raw) -> bool:
-    return raw.type in (pa.string(), pa.large_string())
+    return not isinstance(raw, np.ndarray) and raw.type in (pa.string(), pa.large_string())
 
 
 def trimmed(raw: Raw) -> Raw:
     """Strip spaces, and the quotes that a space after the separator hides from a CSV parser."""
     return pc.utf8_trim(pc.utf8_trim_whitespace(raw.cast(pa.large_string())), '"')
+
+
+def spread(raw: Raw, share: float = 1.0) -> Raw:
+    """Return evenly spaced cells: enough to decide on, or this share of so many."""
+    count = min(len(raw), math.ceil(share * _SAMPLE))
+    return raw.take(np.linspace(0, len(raw) - 1, count).astype(int))
+
+
+def are_words(raw: Raw) -> bool:
+    """Say whether text is labels beyond doubt: nothing in it could be a number or a date."""
+    cells = {cell.lower() for cell in trimmed(raw).to_pylist()} - MISSING_NUMBER
+    return bool(cells) and all(cell[0].isalpha() and not is_date(cell) for cell in cells)
+
+
+def duration_note(name: str) -> str:
+    return f"{name} is a duration, counted in days."
 
 
 def decide(name: str, raw: Raw, role: Role, place: Place) -> Reading | None:
@@ -65,7 +99,7 @@ def decide(name: str, raw: Raw, role: Role, place: Place) -> Reading | None:
     if pa.types.is_date(raw.type) or pa.types.is_timestamp(raw.type):
         return Reading("date")
     if pa.types.is_duration(raw.type):
-        return Reading("number", note=f"{name} is a duration, counted in days.")
+        return Reading("number", note=duration_note(name))
     if any(
         test(raw.type) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
     ):
@@ -80,12 +114,12 @@ class _Sample:
     """Cells from all over a column of text."""
 
     def __init__(self, name: str, raw: Raw, place: Place) -> None:
-        self.name, self.raw, self.place = name, raw, place
+        self.name, self.own, self.place = name, raw, place
+        self.raw = raw = place.origin.samples.get(name, raw)
         file = place.origin.file
         self.extra = frozenset(tidy(text).lower() for text in file.missing) if file else frozenset()
         self.missing = MISSING_NUMBER | self.extra
-        spread = raw.take(np.linspace(0, len(raw) - 1, min(len(raw), _SAMPLE)).astype(int))
-        self.seen = Counter(trimmed(spread.drop_null()).to_pylist())
+        self.seen = Counter(trimmed(spread(raw).drop_null()).to_pylist())
         if len(raw) > _SAMPLE and all(cell.lower() in self.missing for cell in self.seen):
             self.seen = Counter(pc.unique(trimmed(raw.drop_null()))[:_SAMPLE].to_pylist())
         self.cells = {c: n for c, n in self.seen.items() if c.lower() not in self.missing}
@@ -96,9 +130,9 @@ class _Sample:
             only_words = any(cell.lower() not in MISSING | self.extra for cell in self.seen)
             return self._labels() if role == "labels" and only_words else None
         if file and file.date_format and self._fits(file.date_format):
-            return Reading("date", date_format=file.date_format, missing=self.missing)
+            return self._dates(file.date_format)
         if self._mostly(is_date) and (role != "labels" or self._plainly_dates()):
-            return Reading("date", date_format=self._date_format(), missing=self.missing)
+            return self._dates(self._date_format())
         if self._mostly(lambda cell: cell.lower() in BOOLEANS) and role != "labels":
             return Reading("boolean", missing=self.missing)
         if role == "labels":
@@ -137,6 +171,14 @@ class _Sample:
 
         return self._mostly(fits)
 
+    def _dates(self, form: str) -> Reading:
+        file = self.place.origin.file
+        years = None
+        if "%y" in form and not (file and file.first_year):
+            early = years_of(parse_dates(list(self.cells), form)) < 2000
+            years = _LAST_CENTURY if early.any() else _THIS_CENTURY
+        return Reading("date", date_format=form, years=years, missing=self.missing)
+
     def _labels(self, codes: bool = False) -> Reading:
         # Among two-letter codes NA is Namibia or North America.
         if self.cells and all(re.fullmatch("[A-Z]{2}", cell) for cell in self.cells):
@@ -144,7 +186,8 @@ class _Sample:
         return Reading("label", missing=MISSING | self.extra, codes=codes)
 
     def _decimal(self) -> str | None:
-        origin, cells = self.place.origin, list(Counter(self.cells).elements())
+        origin = self.place.origin
+        cells = list(Counter(self.cells).elements())
         if mark := (origin.file and origin.file.decimal) or decimal_mark(cells):
             return mark
         if len(self.raw) > _SAMPLE:  # the few cells with a mark may have missed the sample
@@ -157,7 +200,10 @@ class _Sample:
         point = next((cell for cell in numbers if "." in cell), None)
         mixed = any(len(cell) == 3 and cell.isdecimal() for cell in numbers)  # 950 beside 1.200
         european = origin.decimal_hint == "," or (origin.separator == ";" and mixed)
-        if doubt := (comma if point or not origin.decimal_hint else None) or (european and point):
+        doubt = point if european else None
+        if comma and (point or not origin.decimal_hint):
+            doubt = comma
+        if doubt:
             self._refuse(
                 doubt,
                 "which could have a decimal mark or a thousands mark",
@@ -185,7 +231,8 @@ class _Sample:
         return forms[0]
 
     def _refuse(self, cell: str, problem: str, remedy: str) -> NoReturn:
-        where = self.place.describe(pc.index(trimmed(self.raw), cell).as_py())
+        position = pc.index(trimmed(self.own), cell).as_py()
+        where = self.place.describe(position) if position >= 0 else "a later part of the data"
         if not self.place.origin.file:
             remedy = "Convert the column before fitting."
         raise DataError(f"Column {self.name!r} has {cell!r} in {where}, {problem}. {remedy}")

@@ -1,13 +1,15 @@
-"""Reading a call such as log(x + 1) or C(g, contr.sum) into a tree of allowed nodes only."""
+"""The tokens of a formula, and calls such as log(x + 1), read into trees of allowed nodes only."""
 
 import ast
 import math
 import operator
+import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from priorfit.data.names import tidy
 from priorfit.design.expressions import (
     FUNCTIONS,
     LOGICAL,
@@ -20,9 +22,51 @@ from priorfit.design.expressions import (
     Transformed,
 )
 from priorfit.design.factors import CONTRASTS, Contrast, FactorOptions
-from priorfit.design.tokens import Token
+from priorfit.design.limits import DEEPEST_NESTING, MOST_CHARACTERS
 from priorfit.design.transforms import TRANSFORMS
-from priorfit.errors import PriorfitError, suggestion
+from priorfit.errors import FormulaError, PriorfitError, suggestion
+
+_SIGNS = r"""\s`'"~+\-*/%:^|&=!<>,;()\[\]{}@#$?\\"""
+_TOKEN = re.compile(
+    r"""\s*(?:(?P<quoted>`[^`]+`)|(?P<text>'[^']*'|"[^"]*")"""
+    rf"|(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?(?![^{_SIGNS}]))"
+    rf"|(?P<name>[^{_SIGNS}]+)|(?P<sign>\*\*|//|[=!<>]=|\S))"
+)
+
+
+class Token(NamedTuple):
+    kind: str  # quoted, text, number, name, sign or end
+    text: str
+    start: int
+    formula: str
+
+    @property
+    def column(self) -> str:
+        return tidy(self.text.strip("`"))
+
+    def refuse(self, problem: str) -> NoReturn:
+        """Raise an error that points at this token."""
+        left = max(self.start - 40, 0)
+        excerpt = re.sub(r"\s", " ", self.formula[left : left + 76])
+        raise FormulaError(f"{problem}\n  {excerpt}\n  {' ' * (self.start - left)}^")
+
+
+def tokenize(formula: str) -> list[Token]:
+    if len(formula) > MOST_CHARACTERS:
+        raise FormulaError(
+            f"The formula has over {MOST_CHARACTERS:,} characters. Write '.' for all other columns."
+        )
+    tokens = []
+    depth = 0
+    for match in _TOKEN.finditer(formula.rstrip()):
+        kind = match.lastgroup or ""
+        token = Token(kind, match[kind], match.start(kind), formula)
+        tokens.append(token)
+        depth += (token.text in ("(", "[", "{")) - (token.text in (")", "]", "}"))
+        if depth > DEEPEST_NESTING:
+            token.refuse(f"Brackets nest more than {DEEPEST_NESTING} deep. Use fewer.")
+    return [*tokens, Token("end", "", len(formula.rstrip()), formula)]
+
 
 _OPERATORS: dict[str, Callable[..., Any]] = {
     "Add": np.add,
@@ -37,7 +81,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     **LOGICAL,
 }
 _WORDS = {"True": "True", "TRUE": "True", "False": "False", "FALSE": "False", "None": "None"}
-_MOST_TOKENS = 300  # operators in one call, which bounds the depth of its tree
+_MOST_OPERATORS = 300  # in one call, counting inner calls, which bounds the depth of its tree
 
 
 def read_call(tokens: Sequence[Token]) -> Expression:
@@ -46,9 +90,12 @@ def read_call(tokens: Sequence[Token]) -> Expression:
     for token in tokens:
         if token.text == "^":
             token.refuse("Write a power with **, as in I(x**2). In Python, ^ is not a power.")
-    if sum(token.kind == "sign" and token.text != "," for token in tokens) > _MOST_TOKENS:
+    if (
+        sum(token.kind == "sign" and token.text not in ",)[]{}:=" for token in tokens[2:])
+        > _MOST_OPERATORS
+    ):
         start.refuse(
-            f"This call has over {_MOST_TOKENS} operators. Compute it as a column instead."
+            f"This call has over {_MOST_OPERATORS} operators. Compute it as a column instead."
         )
     # Names are hidden from Python's parser, so that keywords and dots can be parts of them.
     code = " ".join(

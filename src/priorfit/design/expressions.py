@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from priorfit.data.columns import Chunk, Labels, Request
-from priorfit.data.convert import labels_of_numbers
+from priorfit.data.conversion import labels_of_numbers
 from priorfit.design.factors import FactorOptions
 from priorfit.design.transforms import State, Transform
 from priorfit.errors import DataError
@@ -109,7 +109,7 @@ class Applied(_Parent):
 
 @dataclass(frozen=True)
 class Transformed(_Parent):
-    transform: Transform = field(compare=False)
+    transform: Transform[Any] = field(compare=False)
 
     def input(self, chunk: Chunk, states: Mapping[str, State]) -> Floats:
         return finite_values(self.arguments[0], chunk, states)

@@ -1,21 +1,103 @@
-"""Functions of a column that depend on all of its rows: centring, polynomials, splines."""
+"""Functions of a column that depend on all of its rows: centring, polynomials, splines.
+
+Each learns its state from a sketch: a small, mergeable stand-in for the whole column.
+"""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from priorfit.design.limits import MOST_IN_BASIS
-from priorfit.design.sketches import Counts, Moments
-from priorfit.numerics import Floats
-from priorfit.numerics.quadrature import recurrence
+from priorfit.numerics import EPSILON, Floats
+from priorfit.numerics.quadrature import gauss_rule, recurrence
+
+MOST_DISTINCT = 1 << 20
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class GaussRule:
+    """A few weighted points with the column's moments up to order 2 size - 1."""
+
+    origin: float  # one of the values, so that a large offset costs no digits
+    points: Floats
+    weights: Floats
+    size: int
+
+    @classmethod
+    def of(cls, values: Floats, size: int) -> "GaussRule":
+        origin = float(values[0])
+        return cls(origin, *gauss_rule(values - origin, np.ones(len(values)), size), size)
+
+    def merge(self, other: "GaussRule") -> "GaussRule":
+        points = np.concatenate([self.points, other.points + (other.origin - self.origin)])
+        weights = np.concatenate([self.weights, other.weights])
+        return GaussRule(self.origin, *gauss_rule(points, weights, self.size), self.size)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Counts:
+    """The distinct values and how often each occurs.
+
+    Past MOST_DISTINCT of them, the fewest low bits are dropped that bring their number back
+    under it. That keeps memory flat, and gives the same result however the rows were cut.
+    """
+
+    values: Floats
+    counts: Floats
+    lowest: float
+    highest: float
+    dropped_bits: int = 0
+
+    @classmethod
+    def of(cls, values: Floats) -> "Counts":
+        distinct, counts = np.unique(values, return_counts=True)
+        return cls(distinct, counts.astype(float), distinct[0], distinct[-1])._thinned()
+
+    def merge(self, other: "Counts") -> "Counts":
+        values = np.concatenate([self.values, other.values])
+        order = np.argsort(values, kind="stable")
+        return Counts(
+            values[order],
+            np.concatenate([self.counts, other.counts])[order],
+            min(self.lowest, other.lowest),
+            max(self.highest, other.highest),
+            max(self.dropped_bits, other.dropped_bits),
+        )._thinned()
+
+    def _thinned(self) -> "Counts":
+        bits = self.dropped_bits
+        while True:
+            values = (self.values.view(np.int64) >> bits << bits).view(np.float64)
+            starts = np.concatenate([[True], values[1:] != values[:-1]])
+            if np.count_nonzero(starts) <= MOST_DISTINCT:
+                counts = np.add.reduceat(self.counts, np.flatnonzero(starts))
+                return Counts(values[starts], counts, self.lowest, self.highest, bits)
+            bits += 4
+
+    def quantiles(self, count: int, low: float, high: float, distinct: bool) -> list[float]:
+        """Return evenly spaced inner quantiles of the values from low to high, as NumPy's."""
+        values = np.clip(self.values, self.lowest, self.highest)
+        inside = (low <= values) & (values <= high)
+        if not inside.any():
+            return np.linspace(low, high, count + 2)[1:-1].tolist()
+        values, counts = values[inside], self.counts[inside]
+        below = np.cumsum(np.ones(len(counts)) if distinct and not self.dropped_bits else counts)
+        ranks = np.linspace(0, 1, count + 2)[1:-1] * (below[-1] - 1)
+        left, right = (
+            values[np.searchsorted(below, f(ranks), "right")] for f in (np.floor, np.ceil)
+        )
+        return (left + (right - left) * (ranks % 1)).tolist()
+
 
 State = dict[str, list[float]]
+Sketch = TypeVar("Sketch", GaussRule, Counts)
 
 
 @dataclass(frozen=True)
-class Transform(ABC):
+class Transform(ABC, Generic[Sketch]):
     """The fields are the options of the call. Bad options and unsuitable data raise ValueError."""
 
     def fields(self) -> list[str] | None:
@@ -27,17 +109,17 @@ class Transform(ABC):
         return None
 
     @abstractmethod
-    def sketch(self, x: Floats) -> Any: ...
+    def sketch(self, x: Floats) -> Sketch: ...
 
     @abstractmethod
-    def learn(self, sketch: Any) -> State: ...
+    def learn(self, sketch: Sketch) -> State: ...
 
     @abstractmethod
     def apply(self, x: Floats, state: State) -> Floats: ...
 
 
 @dataclass(frozen=True)
-class Scale(Transform):
+class Scale(Transform[GaussRule]):
     center: bool | float = True
     scale: bool | float = True
     ddof: float = 1
@@ -51,10 +133,10 @@ class Scale(Transform):
             return None
         return {"center": [float(self.center)], "scale": [float(self.scale) or 1.0]}
 
-    def sketch(self, x: Floats) -> Moments:
-        return Moments.of(x, 2)
+    def sketch(self, x: Floats) -> GaussRule:
+        return GaussRule.of(x, 2)
 
-    def learn(self, sketch: Moments) -> State:
+    def learn(self, sketch: GaussRule) -> State:
         count = sketch.weights.sum()
         mean = sketch.points @ sketch.weights / count
         offset = mean if self.center is True else self.center - sketch.origin
@@ -72,7 +154,7 @@ class Scale(Transform):
 
 
 @dataclass(frozen=True)
-class Poly(Transform):
+class Poly(Transform[GaussRule]):
     """Orthonormal polynomials, as R's poly, or raw powers."""
 
     degree: int = 1
@@ -82,23 +164,36 @@ class Poly(Transform):
         _check_whole("degree", self.degree, 1)
 
     def fields(self) -> list[str]:
-        return [str(k + (not self.raw)) for k in range(self.degree)]
+        first = 0 if self.raw else 1
+        return [str(first + k) for k in range(self.degree)]
 
     def fixed_state(self) -> State | None:
         return {} if self.raw else None
 
-    def sketch(self, x: Floats) -> Moments:
-        return Moments.of(x, self.degree + 1)
+    def sketch(self, x: Floats) -> GaussRule:
+        return GaussRule.of(x, self.degree + 1)
 
-    def learn(self, sketch: Moments) -> State:
+    def learn(self, sketch: GaussRule) -> State:
         centres, spreads = recurrence(sketch.points, sketch.weights, self.degree + 1)
         if len(spreads) < self.degree:
             raise ValueError(f"it has {len(centres)} distinct values, so the degree must be lower")
-        first = float(np.sqrt(round(sketch.weights.sum())))
-        return {
-            "centres": (centres[:-1] + sketch.origin).tolist(),
-            "spreads": [first, *spreads.tolist()],
-        }
+        norms = [float(np.sqrt(round(sketch.weights.sum()))), *spreads.tolist()]
+        self._check_stable(sketch, {"centres": centres.tolist(), "spreads": norms})
+        return {"centres": (centres[:-1] + sketch.origin).tolist(), "spreads": norms}
+
+    def _check_stable(self, sketch: GaussRule, state: State) -> None:
+        """The recurrence magnifies rounding at isolated values, until the columns are noise."""
+        errors = np.zeros(self.degree)
+        for nudge in (-2 * EPSILON, 2 * EPSILON):  # one set of points may round luckily
+            with np.errstate(all="ignore"):
+                q = self.apply(sketch.points * (1 + nudge), state)
+                departures = np.abs(q.T * sketch.weights @ q - np.eye(self.degree))
+            errors = np.maximum(errors, np.tril(departures).max(axis=1))
+        if not errors.max() < 1e-5:
+            raise ValueError(
+                "its values are spread too unevenly for this degree. Use a degree of "
+                f"{np.argmin(errors < 1e-6)} or less, a log, or a spline such as bs()"
+            )
 
     def apply(self, x: Floats, state: State) -> Floats:
         if self.raw:
@@ -111,7 +206,7 @@ class Poly(Transform):
         return q[2:].T
 
 
-class _Spline(Transform):
+class _Spline(Transform[Counts]):
     df: int | None
     knots: list[float] | None
     lower_bound: float | None
@@ -162,7 +257,13 @@ class _Spline(Transform):
             raise ValueError(f"the knots must lie inside a range, which is {low:g} to {high:g}")
         return {"knots": [float(knot) for knot in (low, *sorted(inner), high)]}
 
-    def _basis(self, function: Any, x: Floats, knots: list[float], **options: Any) -> Floats:
+    def _basis(
+        self,
+        function: Callable[..., Mapping[int, Floats]],
+        x: Floats,
+        knots: list[float],
+        **options: Any,
+    ) -> Floats:
         low, *inner, high = knots
         if self.extrapolation == "raise" and np.any(outside := (x < low) | (x > high)):
             raise ValueError(
@@ -188,7 +289,8 @@ class BasisSpline(_Spline):
         return self.degree + bool(self.include_intercept)
 
     def fields(self) -> list[str]:
-        return [str(k + (not self.include_intercept)) for k in range(self.width())]
+        first = 0 if self.include_intercept else 1
+        return [str(first + k) for k in range(self.width())]
 
     def apply(self, x: Floats, state: State) -> Floats:
         from formulaic.transforms import basis_spline  # noqa: PLC0415 (slow to import)
@@ -243,7 +345,7 @@ def _check_whole(name: str, value: object, least: int) -> None:
         raise ValueError(f"{name} must be a whole number from {least} to {MOST_IN_BASIS}")
 
 
-TRANSFORMS: dict[str, Any] = {
+TRANSFORMS: dict[str, Callable[..., Transform[Any]]] = {
     "center": lambda: Scale(scale=False),
     "scale": Scale,
     "poly": Poly,

@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 
 from priorfit.data.columns import Chunk
-from priorfit.data.names import tidy
+from priorfit.data.names import folded, tidy
 from priorfit.data.source import Source
+from priorfit.design.calls import tokenize
 from priorfit.design.cleaning import precisions, usable
 from priorfit.design.design import Design
 from priorfit.design.encoding import Encoder
 from priorfit.design.expressions import Applied, HasLabel, Transformed
 from priorfit.design.factors import lookalikes, natural_order
 from priorfit.design.formula import Grouped, columns_for_dot, parse
-from priorfit.design.limits import FEWEST_IDENTIFIERS, check_levels
+from priorfit.design.limits import FEWEST_IDENTIFIERS, LARGEST_VALUE, check_levels
 from priorfit.design.structure import shapes
 from priorfit.errors import DataError
 from priorfit.numerics import Flags
@@ -52,7 +53,8 @@ def encoded(
     """Return the design columns of usable rows, and the account with any declared level orders."""
     encoder = Encoder(design, chunk)
     # The summary always holds a constant, so its columns are arranged as if for an intercept.
-    formula, kinds = design.formula, {**chunk.kinds, **earlier.kinds}
+    formula = design.formula
+    kinds = {**chunk.kinds, **earlier.kinds}
     own = shapes(formula, kinds, True)
     large = seen.absorbed(encoder, (t for t, s in enumerate(own) if s.factors)) if seen else {}
     groupings = encoder.groupings((*formula.absorbed, *formula.pooled, *large.values()), kinds)
@@ -97,7 +99,7 @@ def _needs_no_scan(design: Design, chunk: Chunk) -> bool:
         and chunk.blank is None
         and not (design.formula.inputs or any(each.slopes for each in design.formula.pooled))
         and all(
-            0 < v.min() <= v.max() < np.inf
+            1 / LARGEST_VALUE <= float(v.min()) <= float(v.max()) <= LARGEST_VALUE
             for v in map(chunk.numbers.__getitem__, design.noise_columns)
         )
         and all(len(term) == 1 for term in design.formula.terms)
@@ -134,10 +136,15 @@ def with_dot(
     formula = design.formula
     if formula.dot is None:
         return design, Account()
-    names = source.names([name for name, _ in design.requests({})])
-    dot = columns_for_dot(formula, names, [*design.noise_columns, *design.clusters, *reserved])
+    expected = [name for name, _ in design.requests({})]
+    names = source.names(expected)
+    # Labels that the formula spells out stay in ".", so that ". - id" has them to remove.
+    spelt = {folded(token.column) for token in tokenize(formula.text)}
+    labels = [name for name in source.row_labels(expected) if folded(name) not in spelt]
+    taken = [*design.noise_columns, *design.clusters, *reserved, *labels]
+    dot = columns_for_dot(formula, names, taken)
     unnamed = not all(map(tidy, names[:-1]))  # a last one comes from a trailing separator
-    notes = ("A column without a name is not part of '.'.",) * unnamed
+    notes = ("A column without a name is not part of '.'.",) if unnamed else ()
     return replace(design, formula=parse(formula.text, dot)), Account(notes=notes)
 
 
@@ -172,7 +179,8 @@ def with_states(design: Design, source: Source) -> Design:
                 states[node.label] = node.transform.learn(sketches[node.label])
             except ValueError as error:
                 raise DataError(f"Cannot compute {node.label}: {error}.") from None
-        design, pending = replace(design, states=states), [n for n in pending if n not in ready]
+        design = replace(design, states=states)
+        pending = [node for node in pending if node not in ready]
     return design
 
 
@@ -184,7 +192,7 @@ def _sketch(design: Design, nodes: list[Transformed], chunk: Chunk) -> _Sketches
 
 
 def _merged(first: _Sketches, second: _Sketches) -> _Sketches:
-    a, b = first[0], second[0]
-    return {label: a[label].merge(b[label]) for label in a} if a and b else a or b, first[1].merge(
-        second[1]
-    )
+    (earlier, account), (later, other) = first, second
+    if earlier and later:
+        earlier = {label: sketch.merge(later[label]) for label, sketch in earlier.items()}
+    return earlier or later, account.merge(other)

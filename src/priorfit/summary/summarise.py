@@ -23,6 +23,11 @@ _WIDEST_COMPILED = 256  # BLAS wins beyond this many columns
 _FEWEST_COMPILED = 2_000_000  # values; fewer take less time than loading Numba could ever repay
 _SMALL = 100_000  # values that are cheap to redo precisely
 _SAMPLE = 1024
+_LARGEST = 1.000001e100  # the limit, and room for rounding
+_TOO_LARGE = (
+    "The values are too large to square and add in floating point. "
+    "Rescale them to below 1e100, for example with I(x / 1e100)."
+)
 
 
 class NotFiniteError(DataError):
@@ -32,12 +37,15 @@ class NotFiniteError(DataError):
 def summarise(rows: Rows, precisely: bool = False) -> Summary:
     """Return the summary of the rows. Raises NotFiniteError, so clean data needs no other scan."""
     groups, n, _ = rows.shape
-    count, log_weight, present = np.full(groups, n), np.zeros(groups), None
+    count = np.full(groups, n)
+    log_weight = np.zeros(groups)
+    present = None
     if rows.weights is not None:
         weights = rows.weights
         if not weights.min() > 0:
             present = np.sign(weights)
-            count, weights = np.count_nonzero(weights, axis=1), weights + (1 - present)
+            count = np.count_nonzero(weights, axis=1)
+            weights = np.where(present, weights, 1.0)  # an absent row adds log(1)
         log_weight = np.log(weights).sum(axis=1)
     counts = [cell_sums(column.codes, len(column.cells), present) for column in rows.coded]
     cell_counts = np.concatenate([np.empty((groups, 0)), *counts], axis=1).astype(np.intp)
@@ -50,6 +58,7 @@ def summarise(rows: Rows, precisely: bool = False) -> Summary:
             again = rows if poor.all() else rows[poor]
             gram[poor] = _summed(partial(exact_products, shift=shift[poor]), again, 131_072)
             _finite(gram.high)
+        _check_sizes(gram.high, shift)
     cells = tuple(cell for column in rows.coded for cell in column.cells)
     return Summary(count, log_weight, shift, cells, cell_counts, gram)
 
@@ -87,7 +96,8 @@ def _rough_fit(rows: Rows) -> tuple[Floats, Floats | None]:
     values[..., 0] = 1.0
     with serial_blas:
         gram = values[0].T @ values[0]
-        total, (root, failed) = gram[-1, -1], lapack.dpotrf(gram.T, overwrite_a=True)
+        total = gram[-1, -1]
+        root, failed = lapack.dpotrf(gram.T, overwrite_a=True)
         # A sample leaves a share 1 - d / rows of the noise in its residuals.
         noise = root[-1, -1] ** 2 / (1 - d / values.shape[1])
         if failed or total < LOOSE_CONDITION / 2 * noise:
@@ -137,10 +147,14 @@ def _is_poor(rows: Rows, gram: Floats, absent: Flags, guess: Floats | None) -> F
     return poor
 
 
+def _check_sizes(gram: Floats, shift: Floats) -> None:
+    """Refuse a column whose centre or spread is past the limit."""
+    squares = gram.diagonal(0, 1, 2)
+    if np.abs(shift).max() > _LARGEST or (squares > _LARGEST**2 * squares[:, :1]).any():
+        raise NotFiniteError(_TOO_LARGE)
+
+
 def _finite(values: Floats) -> Floats:
     if not np.abs(values).max() < 1e250:  # room is left for merging and for Dekker's product
-        raise NotFiniteError(
-            "The values are too large to square and add in floating point. "
-            "Rescale them to below 1e100, for example with I(x / 1e100)."
-        )
+        raise NotFiniteError(_TOO_LARGE)
     return values

@@ -10,11 +10,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from priorfit.data.columns import Kind, Labels, Numbers, Place, Raw
-from priorfit.data.date_text import ISO, as_days, date_label, parse_dates
 from priorfit.data.names import tidy
-from priorfit.data.number_text import is_number, number_label, parse_numbers
 from priorfit.data.options import option
 from priorfit.data.readings import BOOLEANS, Reading, is_text, trimmed
+from priorfit.data.spelling import (
+    ISO,
+    as_days,
+    date_label,
+    is_number,
+    number_label,
+    parse_dates,
+    parse_numbers,
+    years_of,
+)
 from priorfit.errors import DataError
 
 _HOPELESS = 50_000  # distinct fractions; so many are measurements, and slow to name as levels
@@ -50,9 +58,11 @@ def to_labels(name: str, raw: Raw, reading: Reading, place: Place, any_number: b
     indices, values = encoded.indices, encoded.dictionary
     codes = _numpy(indices.cast(pa.int64()).fill_null(-1) if indices.null_count else indices)
     if is_text(values):
+        if reading.decimal and len(values) > _HOPELESS and not any_number:
+            _check_not_measurements(name, _numpy(parse_numbers(trimmed(values), reading.decimal)))
         names = _text_labels(values, reading)
         _check_not_numbers(name, names, reading, place)
-    elif pa.types.is_integer(values.type):  # long identifiers would merge as floats
+    elif _is_whole(values.type):  # long identifiers would merge as floats
         names = _numpy(values.cast(pa.string())).tolist()
     else:
         dated = pa.types.is_date(values.type) or pa.types.is_timestamp(values.type)
@@ -61,6 +71,10 @@ def to_labels(name: str, raw: Raw, reading: Reading, place: Place, any_number: b
     if is_text(values) and declared and len(set(names)) < len(names):
         names = [tidy(text or "") or None for text in values.to_pylist()]  # 1.1 is not 1.10 here
     return _named(codes, names, declared)
+
+
+def _is_whole(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or (pa.types.is_decimal(kind) and kind.scale == 0)
 
 
 def labels_of_numbers(name: str, values: Numbers, kind: Kind, any_number: bool = False) -> Labels:
@@ -77,15 +91,20 @@ def _number_labels(name: str, values: Numbers, kind: Kind, any_number: bool) -> 
         values = values.astype(np.int64) if kind == "number" and values.itemsize == 8 else values
     if values.dtype.kind in "iu" and kind == "number":
         return list(map(str, values.tolist()))
-    if len(values) > _HOPELESS and not any_number and np.any(values != values.round()):
-        raise DataError(
-            f"{name!r} has {len(values):,} distinct fractions or more, far past the limit for a "
-            "factor. Use numbers as numbers."
-        )
+    if len(values) > _HOPELESS and not any_number:
+        _check_not_measurements(name, values)
     if kind == "number":  # str gives float32 its own shortest spelling: 0.1, not 0.10000000149
         return [None if np.isnan(value) else number_label(str(value)) for value in values]
     spell = date_label if kind == "date" else lambda value: str(bool(value))
     return [None if np.isnan(value) else spell(value) for value in values.tolist()]
+
+
+def _check_not_measurements(name: str, values: Numbers) -> None:
+    if np.any(np.abs(values - values.round()) > 0):
+        raise DataError(
+            f"{name!r} has {len(values):,} distinct fractions or more, far past the limit for a "
+            "factor. Use numbers as numbers."
+        )
 
 
 def _text_labels(values: Raw, reading: Reading) -> list[str | None]:
@@ -138,8 +157,7 @@ def _from_text(name: str, raw: Raw, reading: Reading, place: Place) -> Numbers:
     if reading.kind == "boolean":
         values = _numpy(pc.index_in(lower, pa.array(BOOLEANS, lower.type)).cast(pa.float64()))
     elif reading.kind == "date":
-        codes, distinct = pd.factorize(cells.to_pandas())
-        values = np.append(parse_dates(distinct.tolist(), reading.date_format), np.nan)[codes]
+        values = _dates(name, cells, reading, place)
     elif reading.decimal != "," and (quick := _cast(cells)) is not None:
         return quick
     else:
@@ -148,10 +166,26 @@ def _from_text(name: str, raw: Raw, reading: Reading, place: Place) -> Numbers:
         values = _numpy(parse_numbers(cells, reading.decimal or "."))
     stray = np.isnan(values) & ~_numpy(absent)
     if stray.any():
-        _refuse(
-            name, trimmed(raw)[int(stray.argmax())].as_py(), reading, place, int(stray.argmax())
-        )
+        first = int(stray.argmax())
+        _refuse(name, trimmed(raw)[first].as_py(), reading, place, first)
     return values
+
+
+def _dates(name: str, cells: Raw, reading: Reading, place: Place) -> Numbers:
+    file = place.origin.file
+    codes, distinct = pd.factorize(cells.to_pandas())
+    days = parse_dates(distinct.tolist(), reading.date_format, file.first_year if file else None)
+    if reading.years:
+        years = years_of(days)
+        if (doubtful := (years < reading.years.start) | (years >= reading.years.stop)).any():
+            first = doubtful.argmax()
+            remedy = f"Give the earliest possible year, such as {option('first_year', 1930)}."
+            raise DataError(
+                f"Column {name!r} has {distinct[first]!r} in "
+                f"{place.describe(int(np.argmax(codes == first)))}, and two digits do not tell "
+                f"its century. {remedy if file else 'Convert the column before fitting.'}"
+            )
+    return np.append(days, np.nan)[codes]
 
 
 def _cast(cells: Raw) -> Numbers | None:
