@@ -14,7 +14,9 @@ from priorfit import fit, load
 
 def main():
     frame = mixed(1_000_000)
-    print(f"bytes per partition: {len(pickle.dumps(fit(FORMULA, frame)._tally)):,}")
+    print(
+        f"bytes per partition: {len(pickle.dumps(fit(FORMULA, frame)._model.regression.tally)):,}"
+    )
     with tempfile.TemporaryDirectory() as folder:
         first, saved = Path(folder, "0.csv"), Path(folder, "fit")
         frame.to_csv(first, index=False)

@@ -255,7 +255,8 @@ def components(kind):
     assert_between(table.assign(quartile=result.components(0.5)["upper"]), "quartile")
     assert (table["sd"] > 0).all()
     for name, view in (("mle", result.mle), ("map", result.map)):
-        assert list(view.components.index) == [c for c in kind.components if c != "sigma"]
+        apart = "sigma" if "|" in kind.formula and "(" in kind.formula else None
+        assert list(view.components.index) == [c for c in kind.components if c != apart]
         values = view.components.to_dict() | {"sigma": view.sigma}
         assert_finite(table[name])
         assert_allclose(table[name], [values[c] for c in kind.components])

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from priorfit.errors import PriorfitError
     from priorfit.examples import example_path
     from priorfit.fits.comparison import anova, compare, log_bayes_factor
-    from priorfit.fits.fit import Fit, merge
+    from priorfit.fits.fit import Fit, GaussianProcess, merge
     from priorfit.fits.groups import GroupFits
     from priorfit.fits.table import tabulate
     from priorfit.priors.distributions import Cauchy, Flat, Horseshoe, Laplace, Normal, StudentT
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
         SquaredExponential,
     )
     from priorfit.priors.positive import Exponential, Gamma, InverseGamma, LogNormal
-    from priorfit.processes.process import GaussianProcess
 
 __version__ = "0.1.0"
 __all__ = [
@@ -71,14 +70,13 @@ _MODULES = {
     "errors": ("PriorfitError",),
     "examples": ("example_path",),
     "fits.comparison": ("anova", "compare", "log_bayes_factor"),
-    "fits.fit": ("Fit", "merge"),
+    "fits.fit": ("Fit", "GaussianProcess", "merge"),
     "fits.groups": ("GroupFits",),
     "fits.table": ("tabulate",),
     "priors.distributions": ("Cauchy", "Flat", "Horseshoe", "Laplace", "Normal", "StudentT"),
     "priors.joint": ("EmpiricalBayes", "MultivariateNormal", "NormalInverseGamma", "Weak"),
     "priors.kernels": ("Linear", "Matern", "Periodic", "RationalQuadratic", "SquaredExponential"),
     "priors.positive": ("Exponential", "Gamma", "InverseGamma", "LogNormal"),
-    "processes.process": ("GaussianProcess",),
 }
 
 

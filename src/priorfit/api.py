@@ -1,13 +1,13 @@
 """The functions that fit. They only wire the layers together."""
 
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from numbers import Number
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeGuard
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from priorfit.data.frames import is_frame
 from priorfit.data.names import tidy
@@ -15,9 +15,12 @@ from priorfit.data.source import Source
 from priorfit.design.design import SIGMAS, VALUES, WEIGHTS, Design
 from priorfit.design.formula import Formula, parse, plain_formula
 from priorfit.errors import DataError, FormulaError, PriorError, listing
-from priorfit.fits.fit import Fit
+from priorfit.fits.fit import Clusters, Fit, SigmaLike
 from priorfit.fits.groups import Batch, GroupFits, batches_of
-from priorfit.fits.storage import Saved, read_saved, reading_archive
+from priorfit.fits.storage import load_model
+from priorfit.model.model import Model
+from priorfit.model.regression import Regression
+from priorfit.model.survey import mean_formula, process_model
 from priorfit.priors.assignment import (
     Named,
     Priors,
@@ -27,11 +30,15 @@ from priorfit.priors.assignment import (
     parts,
     solved_together,
 )
-from priorfit.priors.distributions import Prior
-from priorfit.priors.kernels import Kernel, parse_kernel
+from priorfit.priors.kernel import Kernel
+from priorfit.priors.prior import Prior
+from priorfit.priors.text import parse_kernel
 from priorfit.results.robust import Errors
 from priorfit.scan.groups import tally_each, tally_groups
 from priorfit.scan.inputs import (
+    Data,
+    FilePath,
+    PerRow,
     as_matrix,
     check_paired,
     cluster_columns,
@@ -44,19 +51,16 @@ from priorfit.scan.tally import Account, Tally, with_absorbable
 from priorfit.summary.rows import Rows
 from priorfit.summary.summarise import NotFiniteError, summarise
 
-if TYPE_CHECKING:
-    from priorfit.processes.process import GaussianProcess
-
 
 def fit(
     formula: str,
-    data: Any,
+    data: Data,
     *,
     priors: Priors = None,
-    sigma: Any = None,
-    weights: Any = None,
+    sigma: SigmaLike = None,
+    weights: PerRow = None,
     errors: str | None = None,
-    cluster: Any = None,
+    cluster: Clusters = None,
     lags: int | None = None,
     reml: bool = True,
 ) -> Fit:
@@ -73,6 +77,12 @@ def fit(
         cluster: one or two columns or arrays, for clustered errors of the MLE.
         reml: with terms such as (1 | school), whether the MLE is the restricted one.
 
+    Returns:
+        A `Fit`. Print it for the table, or read `mle`, `map` and `posterior`.
+
+    Raises:
+        PriorfitError: for any input that cannot be used. The message gives the remedy.
+
     >>> from priorfit import Normal
     >>> rows = {"x": [1, 2, 3, 4, 5, 6], "y": [1, 3, 2, 5, 4, 7]}
     >>> line = fit("y ~ x", rows, priors={"x": Normal(0.5, 0.2)})
@@ -86,22 +96,30 @@ def fit(
 
 
 def fit_arrays(
-    X: Any,
-    y: Any,
+    X: "ArrayLike | Data",
+    y: ArrayLike,
     *,
     intercept: bool = True,
     names: Sequence[str] | None = None,
     priors: Priors = None,
-    sigma: Any = None,
-    weights: Any = None,
+    sigma: SigmaLike = None,
+    weights: PerRow = None,
     errors: str | None = None,
-    cluster: Any = None,
+    cluster: Clusters = None,
     lags: int | None = None,
 ) -> Fit:
     """Fit y (n,) on the columns of X (n, p), which are named x0, x1, ... unless X names them.
 
-    `sigma` is a number or an array (n,), and `weights` and `cluster` are arrays (n,). The rest
-    is as in `fit`.
+    Args:
+        X: a matrix, or a frame of numbers.
+        y: the response.
+        intercept: whether to add a constant.
+        names: of the columns, for priors and tables.
+        sigma: a number or an array (n,) if it is known, or its prior.
+        weights, cluster: arrays (n,). The other arguments are as in `fit`.
+
+    Returns:
+        A `Fit`, whose methods take further rows as `X, y` too.
 
     >>> fit_arrays([[1], [2], [3]], [2, 4, 7]).mle.coef.round(3).to_dict()
     {'Intercept': -0.667, 'x0': 2.5}
@@ -120,30 +138,34 @@ def fit_arrays(
         plain_formula(response, tuple(names), bool(intercept)), sigma, weights
     )
     design = replace(design, entry="arrays")
-    plain = all(type(array) is np.ndarray and array.dtype.kind in "fiub" for array in (X, y))
     extras = design.noise_columns or errors or cluster is not None or lags is not None
-    if plain and X.size and y.shape == X.shape[:1] and not extras:
+    if _is_numeric(X) and _is_numeric(y) and X.size and y.shape == X.shape[:1] and not extras:
         with suppress(NotFiniteError):  # the general path drops or names the values at fault
             summary = summarise(Rows([X[None], y[None, :, None]], [], None))
             account = Account(dict.fromkeys([*names, response], "number"))
-            return Fit(design, Tally(summary, account), named, known)._checked()
+            return Fit(Model(Regression(design, Tally(summary, account)), named, known).checked())
     return _fitted(design, source_for(design, X, y, **arrays), named, known, errors, cluster, lags)
 
 
 def mean(
-    values: Any,
+    values: "ArrayLike | str",
     *,
     prior: Prior | None = None,
-    sigma: Any = None,
-    weights: Any = None,
-    data: Any = None,
+    sigma: SigmaLike = None,
+    weights: PerRow = None,
+    data: "Data | None" = None,
     errors: str | None = None,
-    cluster: Any = None,
+    cluster: Clusters = None,
     lags: int | None = None,
 ) -> Fit:
     """Estimate a mean, whose coefficient is called "mean".
 
-    `values` is a sequence of numbers, or the name of a column of `data`. The rest is as in `fit`.
+    Args:
+        values: a sequence of numbers, or the name of a column of `data`.
+        prior: of the mean, such as Normal(6, 0.1). The other arguments are as in `fit`.
+
+    Returns:
+        A `Fit`.
 
     >>> from priorfit import Normal
     >>> pencils = mean([6.3, 6.5, 6.2, 6.6, 6.4], prior=Normal(6, 0.1), sigma=0.2)
@@ -156,7 +178,7 @@ def mean(
             "Pass one sequence of numbers, or a column's name and its data, "
             "as in mean('length', data='pencils.csv')."
         )
-    formula = plain_formula(VALUES if data is None else tidy(values), (), intercept=True)
+    formula = plain_formula(VALUES if data is None else tidy(str(values)), (), intercept=True)
     design, known, arrays = _design(formula, sigma, weights)
     design = replace(design, entry="mean")
     source = source_for(design, values if data is None else data, **arrays)
@@ -165,14 +187,20 @@ def mean(
 
 def fit_by(
     formula: str,
-    data: Any,
+    data: Data,
     *,
     by: str | Sequence[str],
     priors: Priors = None,
-    sigma: Any = None,
-    weights: Any = None,
+    sigma: SigmaLike = None,
+    weights: PerRow = None,
 ) -> GroupFits:
     """Fit the model apart in each group of rows that agree in the columns `by`.
+
+    Args:
+        by: one or more columns. The other arguments are as in `fit`, and apply to every group.
+
+    Returns:
+        `GroupFits`: a mapping from each group's key to its `Fit`, with one `table()` of them all.
 
     >>> rows = {"box": ["a", "a", "b", "b"], "length": [6.2, 6.4, 7.0, 7.4]}
     >>> fit_by("length ~ 1", rows, by="box").table()["mle"].round(1).tolist()
@@ -205,16 +233,16 @@ def fit_by(
 
 def gp(
     formula: str,
-    data: Any,
+    data: Data,
     *,
     kernel: Kernel | str | None = None,
     mean: str = "1",
     priors: Mapping[Any, Prior | float] | None = None,
-    sigma: Any = None,
-    weights: Any = None,
+    sigma: SigmaLike = None,
+    weights: PerRow = None,
     method: str = "auto",
-) -> "GaussianProcess":
-    """Fit a Gaussian process, with hyperparameters by maximum marginal likelihood and by MAP.
+) -> Fit:
+    """Fit a Gaussian process: y = a linear mean + a smooth function of some inputs + noise.
 
     Args:
         formula: the response and the numeric inputs, such as "y ~ x1 + x2".
@@ -222,43 +250,40 @@ def gp(
         mean: the right side of a linear formula. "1" is a constant, and "0" is none.
         priors: by hyperparameter, a prior or a fixed number; by coefficient of the mean, a prior.
         method: "exact", "approximate", or "auto", which is exact for a few thousand rows.
+        data, sigma, weights: as in `fit`.
 
-    The rest is as in `fit`.
+    Returns:
+        A `Fit`, which lists the kernel's hyperparameters before the mean's coefficients. Its
+        predictions carry their uncertainty.
 
     >>> rows = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [0.9, 1.0, 0.1, -0.8, -0.9, -0.3, 0.6, 1.0]}
     >>> print(f"{gp('y ~ x', rows).predict({'x': [4.5]})['mean'][0]:.1f}")
     -1.0
     """
-    from priorfit.processes import fitting, process  # noqa: PLC0415 (keeps other fits quick to start)
-
-    kernel = (
-        parse_kernel("se" if kernel is None else kernel)
-        if isinstance(kernel, str | None)
-        else kernel
-    )
+    if isinstance(kernel, str | None):
+        kernel = parse_kernel("se" if kernel is None else kernel)
     if not (isinstance(kernel, Kernel) and isinstance(priors, Mapping | None)):
         raise PriorError("Give a kernel such as Matern(1.5), and priors such as {'amplitude': 2}.")
     design, known, arrays = _design(_parsed(formula), sigma, weights)
     source = source_for(design, data, **arrays)
     design, mean = with_dot(design, source)[0], str(mean).strip().removeprefix("~").strip()
-    design = with_states(
-        replace(design, formula=fitting.mean_formula(design.formula, mean)), source
-    )
-    noise: dict[Any, Any] = {"sigma": 1.0} if design.sigmas else {"sigma": known} if known else {}
-    given = {**(priors or {}), **noise}
-    return process.GaussianProcess(
-        fitting.fit_process(formula, mean, design, source, kernel, given, method)
-    )
+    design = with_states(replace(design, formula=mean_formula(design.formula, mean)), source)
+    return Fit(process_model(formula, mean, kernel, design, source, priors, known, method))
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """Read the `Fit` or `GaussianProcess` that `save` wrote. Nothing in the file is ever run."""
-    with reading_archive(path) as archive:
-        if "process" not in archive.header:
-            return _fit_of(read_saved(archive))
-        from priorfit.processes import process, storing  # noqa: PLC0415
+def load(path: FilePath) -> Fit:
+    """Read a fit that `Fit.save` or `--save` wrote, in this release or any earlier one.
 
-        return process.GaussianProcess(storing.read_process(archive))
+    Nothing in the file is ever run.
+
+    Raises:
+        PriorfitError: if the file is missing, damaged, or from a later release.
+    """
+    return Fit(load_model(path))
+
+
+def _is_numeric(array: object) -> TypeGuard[np.ndarray]:
+    return type(array) is np.ndarray and array.dtype.kind in "fiub"
 
 
 def _parsed(formula: str) -> Formula:
@@ -291,7 +316,7 @@ def _fitted(
     clusters, arrays = cluster_columns(cluster)
     design, source = replace(design, clusters=clusters), with_arrays(source, arrays)
     asked = Errors.of(errors, bool(clusters), lags)
-    asked.check(design, source)
+    asked.check(source)
     design, account = with_dot(design, source) if design.entry == "formula" else (design, Account())
     if clusters or design.groupings:  # each piece costs time for every level in it
         source = source.in_long_runs()
@@ -300,15 +325,7 @@ def _fitted(
     design = with_absorbable(with_states(design, source), (n for key in priors for n in parts(key)))
     tally = tally_source(design, source)
     tally = replace(tally, account=account.merge(tally.account))
-    return _fit_of(Saved(design, tally, priors, sigma, None))._with_robust(source, asked)
-
-
-def _fit_of(saved: Saved) -> Fit:
-    if not saved.design.formula.pooled:
-        return Fit(*saved)._checked()
-    from priorfit.pooling.fit import PooledFit  # noqa: PLC0415
-
-    return PooledFit(*saved)._checked()
+    return Fit(Model.of(Regression(design, tally), priors, sigma))._with_robust(source, asked)
 
 
 def _column_names(names: Sequence[str] | None, count: int) -> list[str]:

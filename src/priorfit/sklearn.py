@@ -9,6 +9,7 @@ import numpy as np
 from priorfit.api import fit_arrays
 from priorfit.errors import DataError, EstimateError, listing
 from priorfit.fits.fit import Fit, merge
+from priorfit.model.regression import Regression
 from priorfit.numerics import Floats
 from priorfit.priors.assignment import Priors
 
@@ -81,13 +82,16 @@ class PriorfitRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             sigma=self.sigma,
             weights=weights,
         )
-        if weights is None or (summary := fit._tally.summary) is None:
+        if weights is None or (summary := fit._model.regression.tally.summary) is None:
             return fit
         if (weights == weights.round()).all() and weights.sum() < 2**53:
             summary = replace(summary, count=np.array([int(weights.sum())]), log_weight=np.zeros(1))
         # Batches with and without weights can then be merged.
-        design = replace(fit._design, weights=None)
-        return replace(fit, _design=design, _tally=replace(fit._tally, summary=summary))
+        model = fit._model
+        regression = Regression(
+            replace(model.design, weights=None), replace(model.regression.tally, summary=summary)
+        )
+        return Fit(replace(model, regression=regression))
 
     def _adopt(self, fit: Fit) -> Self:
         if self.estimate not in ("map", "mean"):
@@ -97,7 +101,7 @@ class PriorfitRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             warnings.warn(f"{model.obstacle} Until then, coef_ is least squares.", stacklevel=3)
         if model.obstacle or not model.beliefs.informative:
             found = fit.mle.coef
-        elif self.estimate == "map" and not model.has_pole:
+        elif self.estimate == "map" and not model.beliefs.has_pole:
             found = fit.map.coef
         else:
             found = fit.posterior.mean.fillna(fit.map.coef)

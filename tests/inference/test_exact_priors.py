@@ -91,7 +91,7 @@ def test_an_earlier_study_as_a_joint_prior(rows):
         second = fit("y ~ x + g", rows[100:], priors=priors, sigma=1).posterior
         assert_allclose(second.mean, whole.coef)
         assert_allclose(second.cov, whole.cov)
-        assert_allclose(second.share, np.diag(whole.cov @ np.linalg.inv(first.cov)))
+        assert_allclose(second.share, (whole.se / first.se) ** 2)
 
 
 @pytest.mark.parametrize("n", [2, 30])
@@ -113,7 +113,7 @@ def test_the_conjugate_prior_has_its_closed_form(rows, n):
     assert_allclose(
         result.posterior.sigma.quantile(0.8) ** 2, stats.invgamma.ppf(0.8, shape, scale=scale)
     )
-    assert_allclose(result.posterior.share, np.diag(np.linalg.solve(precision, np.linalg.inv(cov))))
+    assert_allclose(result.posterior.share, np.diag(np.linalg.inv(precision)) / np.diag(cov))
     marginal = stats.multivariate_t(X @ m, 2 / 3 * (np.eye(n) + X @ cov @ X.T), df=6)
     assert_allclose(result.log_evidence(), marginal.logpdf(y))
 
@@ -132,7 +132,7 @@ def test_weak_priors_are_rstanarms(rows):
 
 @pytest.mark.parametrize("p", [4, 60])
 @pytest.mark.parametrize("other", [{}, {"Intercept": Normal(0, 3)}])
-def test_the_learnt_scale_maximises_the_evidence(p, other):
+def test_the_learnt_scale_is_integrated_out(p, other):
     random = np.random.default_rng(p)
     X = random.normal(size=(30, p)) * 10.0 ** random.integers(-3, 4, p)
     y = X @ (random.normal(size=p) / X.std(axis=0)) / p**0.5 + 0.5 * random.normal(size=30)
@@ -148,8 +148,12 @@ def test_the_learnt_scale_maximises_the_evidence(p, other):
     result = fit_arrays(
         X, y, intercept=bool(other), priors={"*": EmpiricalBayes()} | other, sigma=0.5
     )
-    assert_allclose(result.log_evidence(), evidence(tau), rtol=1e-10)
-    assert f"{tau:#.3g} sd(y) / sd(x)" in printed(result)
+    taus = np.exp(np.linspace(-9, 3, 400))
+    masses = np.exp([evidence(t) for t in taus]) * 2 * stats.t.pdf(taus, 3) * taus * 12 / 399
+    assert_allclose(result.log_evidence(), np.log(masses.sum()), atol=0.01)
+    found = result.components().loc["tau"]
+    assert_allclose(found["mle"], tau, rtol=1e-4)
+    assert_allclose(found["mean"], masses @ taus / masses.sum(), rtol=0.01)
 
 
 @pytest.mark.parametrize("prior", [Weak(), EmpiricalBayes()], ids=str)

@@ -18,7 +18,7 @@ from priorfit import (
     fit_arrays,
     mean,
 )
-from priorfit.estimate import sampling
+from priorfit.inference import gibbs
 from priorfit.numerics.chains import diagnose
 
 
@@ -189,7 +189,7 @@ def test_results_are_the_same_every_time():
 
 
 def test_failure_to_converge_is_said_plainly(monkeypatch):
-    monkeypatch.setattr(sampling, "_MOST_WORK", 0)
+    monkeypatch.setattr(gibbs, "_MOST_WORK", 0)
     result = mean([6.5], prior=StudentT(4, 0, 0.05), sigma=1)
     assert not result.posterior.converged
     assert "NOT converged" in printed(result)
@@ -217,7 +217,7 @@ def test_diagnostics_agree_with_arviz():
 )
 def test_calibration(slopes, oracle, runs, monkeypatch):
     """With the truth drawn from the prior, its posterior rank is uniform, so intervals cover."""
-    monkeypatch.setattr(sampling, "WANTED_DRAWS", 400)
+    monkeypatch.setattr(gibbs, "WANTED_DRAWS", 400)
     random, ranks = np.random.default_rng(0), []
     for _ in range(runs):
         b, sigma, X = (

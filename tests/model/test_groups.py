@@ -14,9 +14,9 @@ from numpy.testing import assert_allclose
 from oracles import REFERENCE, printed, reference_cases
 from scipy import optimize, stats
 
-from priorfit import Cauchy, Exponential, Laplace, Normal, PriorfitError, anova, fit, load, merge
+from priorfit import Cauchy, Exponential, Normal, PriorfitError, anova, fit, load, merge
 from priorfit.numerics import search
-from priorfit.pooling import objective, system
+from priorfit.solvers import block, variances
 
 CASES = json.loads((Path(__file__).parents[1] / "data/r_lmer.json").read_text())
 SLEEP = "Reaction ~ Days + (Days | Subject)"
@@ -38,7 +38,7 @@ def component_name(entry):
 @pytest.mark.parametrize("name", CASES)
 def test_lmer(name, method, large, monkeypatch):
     if large:
-        monkeypatch.setattr(objective, "_CHEAP", 0)
+        monkeypatch.setattr(variances, "_CHEAP", 0)
     case, frame = CASES[name], data_of(CASES[name]["file"].removesuffix(".csv"))
     result, expected = fit(case["formula"], frame, reml=method == "REML"), case[method]
     mle = result.mle
@@ -46,9 +46,10 @@ def test_lmer(name, method, large, monkeypatch):
     assert_allclose(-2 * mle.loglik, expected["deviance"], rtol=0, atol=1e-6)
     for ours, theirs in {
         "df": "satterthwaite_df",
-        **{k: k for k in ("coef", "se", "sigma", "aic", "bic")},
+        **{k: k for k in ("coef", "se", "sigma")},
     }.items():
         assert_allclose(getattr(mle, ours), expected[theirs], rtol=1e-4)
+    assert_allclose([mle.aic, mle.bic], [case["ML"]["aic"], case["ML"]["bic"]], rtol=1e-8)
     for entry in expected["variance_components"]:
         value = entry.get("sd", entry.get("correlation"))
         assert_allclose(mle.components[component_name(entry)], value, rtol=1e-4, atol=1e-9)
@@ -111,7 +112,7 @@ def dense_effects(frame, covariances):
 
 @pytest.mark.parametrize("sparse", [False, True])
 def test_against_dense_algebra(crossed, sparse, monkeypatch):
-    monkeypatch.setattr(system, "_is_worth_sparse", lambda *_: sparse)
+    monkeypatch.setattr(block, "_is_worth_sparse", lambda *_: sparse)
     mle = fit("y ~ x + g + (h | a) + (x | b)", crossed, weights="w").mle
     new = crossed[:4].assign(a=[0, 99, 1, 99], b=[0, 1, 99, 99])
     both = pd.concat([crossed, new])
@@ -317,10 +318,8 @@ def test_failure_to_converge_is_loud(monkeypatch):
         ("y ~ (1 | g) + (x | g)", {}, "two terms"),
         ("y ~ x * (1 | g)", {}, "term of their own"),
         ("y ~ (1 | g) | h", {}, "do not combine"),
-        ("y ~ (I(x + 1e9) | g)", {}, "centre it"),
+        ("y ~ (I(x + 1e9) || g)", {}, "centre it"),
         ("y ~ (1 | g)", {"priors": {"sd(gg)": Cauchy(0, 1)}}, r"Did you mean 'sd\(g\)'"),
-        ("y ~ x + (1 | g)", {"priors": Laplace(0, 1)}, "normal priors"),
-        ("y ~ x + I(2 * x) + (1 | g)", {"priors": Normal(0, 1)}, "cannot settle collinear"),
         ("y ~ (1 | g)", {"cluster": "h"}, "do not combine"),
     ],
 )

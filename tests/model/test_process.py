@@ -18,7 +18,6 @@ from statsmodels.datasets import co2
 
 from priorfit import (
     Gamma,
-    Laplace,
     Linear,
     Matern,
     Normal,
@@ -29,8 +28,8 @@ from priorfit import (
     gp,
     load,
 )
-from priorfit.processes import approximation
-from priorfit.processes.search import Objective
+from priorfit.model import approximation
+from priorfit.solvers.kernel import KernelLikelihood
 
 
 def wave(n, noise=0.2, cycles=2, seed=0):
@@ -88,12 +87,12 @@ def test_gradients(kernel, method, bayes, monkeypatch):
     monkeypatch.setattr(approximation, "MOST_NODES", 200)
     rows = wave(60).assign(w=lambda f: f.se**-2)
     options = {"mean": "g", "priors": {"g": Normal(1, 0.3)}, "weights": "w", "method": method}
-    fitted = gp("y ~ x + z", rows, kernel=kernel, **options)._fitted
-    objective = Objective(fitted.data, fitted.spec.layout.cov, bayes)
-    x = np.random.default_rng(0).normal(fitted.modes[0], 0.3)
+    model = gp("y ~ x + z", rows, kernel=kernel, **options)._model
+    surface = model.density if bayes else KernelLikelihood(model.density.solver)
+    x = np.random.default_rng(0).normal(model.term.modes[0], 0.3)
     steps = 1e-5 * np.eye(len(x))
-    expected = [(objective(x + h).value - objective(x - h).value) / 2e-5 for h in steps]
-    assert_allclose(objective(x).slopes()[0], expected, rtol=1e-5, atol=1e-5)
+    expected = (surface.values(x + steps) - surface.values(x - steps)) / 2e-5
+    assert_allclose(surface.point(x).slopes()[0], expected, rtol=1e-5, atol=1e-5)
 
 
 def test_a_linear_kernel_is_a_normal_prior(rows):
@@ -313,7 +312,8 @@ def test_the_commands(tmp_path):
     assert_allclose(list(found["map"]["coef"].values()), process.map.coef, rtol=1e-4)
     run("predict", "gp", "rows.csv", "--out", "p.csv")
     assert_allclose(pd.read_csv(tmp_path / "p.csv"), process.predict(rows), atol=1e-4)
-    assert "only show and predict" in run("update", "gp", "rows.csv").stderr
+    wave(20, seed=1).to_csv(tmp_path / "more.csv")
+    assert json.loads(run("update", "gp", "more.csv", "--json").stdout)["n"] == 80
     assert "The function along x" in (tmp_path / "a.html").read_text(encoding="utf-8")
 
 
@@ -329,7 +329,6 @@ def test_the_commands(tmp_path):
         ("y ~ x", {"kernel": "__import__('os').getcwd()"}, "Cannot read the kernel"),
         ("y ~ x", {"priors": {"lengthscale": 2}}, "Did you mean 'length_scale'"),
         ("y ~ x", {"priors": {"amplitude": -1}}, "positive number"),
-        ("y ~ x", {"mean": "z", "priors": {"z": Laplace(0, 1)}}, "normal priors"),
     ],
 )
 def test_refusals(formula, options, message):

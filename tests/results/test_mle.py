@@ -13,7 +13,7 @@ from statsmodels.stats.anova import anova_lm
 from statsmodels.stats.outliers_influence import variance_inflation_factor
 
 from priorfit import Normal, PriorfitError, anova, fit, fit_arrays, load, mean, merge
-from priorfit.results import runs
+from priorfit.model import runs
 
 FORMULA = "y ~ g + x + z"
 
@@ -79,7 +79,6 @@ def test_the_posterior_keeps_the_models_errors(panel):
         fit(FORMULA, panel, priors={"x": Normal(1, 0.1)}, errors=e) for e in (None, "HC3")
     )
     assert robust.posterior.sd.equals(plain.posterior.sd)
-    assert robust.posterior.conflict.equals(plain.posterior.conflict)
     assert "Standard errors: HC3" in printed(robust)
     assert "still assume the model's own errors" in printed(robust)
 
@@ -91,7 +90,7 @@ def test_robust_errors_are_never_stale(panel, tmp_path):
         assert copy.mle.cov.equals(first.mle.cov)
         with pytest.raises(PriorfitError, match="cannot be updated"):
             copy.update(panel[200:])
-        with pytest.raises(PriorfitError, match="cannot be merged"):
+        with pytest.raises(PriorfitError, match="or merged"):
             merge([fit(FORMULA, panel[200:]), copy])
     later = first.with_errors("classical").update(panel[200:].drop(columns="firm"))
     close(later.mle.se, fit(FORMULA, panel).mle.se)

@@ -161,8 +161,8 @@ def test_refusals(panel):
             fit(formula, panel)
     with pytest.raises(PriorfitError, match="fit_by takes no"):
         fit_by("y ~ x | firm", panel, by="g")
-    with pytest.raises(PriorfitError, match="not available"):
-        fit("y ~ x | firm", panel).loo(panel)
+    with pytest.raises(PriorfitError, match="flat priors"):
+        fit("y ~ x | firm", panel).log_evidence()
 
 
 def test_memory_is_linear_in_the_levels():

@@ -11,13 +11,9 @@ from priorfit.cli.options import (
     ENDINGS,
     ErrorOptions,
     Files,
-    Json,
-    Level,
     Output,
-    Plot,
     PriorTexts,
     ReadOptions,
-    Report,
     RowWork,
     Scheduler,
     Sigma,
@@ -151,21 +147,14 @@ def gp(
         Literal["auto", "exact", "approximate"], Option(help="Exact suits a few thousand rows.")
     ] = "auto",
     scheduler: Scheduler = None,
-    json: Json = False,
-    level: Level = 0.95,
-    save: Annotated[
-        str | None, Option(metavar="MODEL", help="Write the fit. An exact one holds its rows.")
-    ] = None,
-    report: Report = None,
-    plot: Plot = None,
+    work: RowWork,
+    output: Output,
     reading: ReadOptions,
 ) -> None:
     """Fit a Gaussian process: a smooth function of numeric inputs."""
     from priorfit.cli import inputs, outputs
 
     sources = inputs.read_files(files, reading)
-    output = Output(json, level, save=save)
-    work = RowWork(report=report, plot=plot)
     outputs.check_targets(output, [file.path for file in sources], work)
     options: dict[str, Any] = {
         "priors": inputs.read_priors(prior, numbers=True),
@@ -174,4 +163,5 @@ def gp(
     }
     with inputs.rows_of(sources, scheduler) as data:
         result = priorfit.gp(formula, data, kernel=kernel, mean=mean, method=method, **options)
-    outputs.deliver(result, output, outputs.examine(result, None, work))
+        checks = outputs.examine(result, None if result.method == "exact" else data, work)
+    outputs.deliver(result, output, checks)

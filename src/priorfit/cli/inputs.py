@@ -9,7 +9,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from typing import Any
 
-from priorfit.api import load
 from priorfit.cli.options import ReadOptions
 from priorfit.data.files import FileSource, expand
 from priorfit.data.options import File
@@ -17,9 +16,8 @@ from priorfit.data.source import Source, on_progress
 from priorfit.data.sources import RemoteFiles, open_source
 from priorfit.errors import DataError, PriorError
 from priorfit.examples import example_path
-from priorfit.fits.fit import Fit
 from priorfit.priors.assignment import EVERY_SLOPE, Name
-from priorfit.priors.distributions import Prior
+from priorfit.priors.prior import Prior
 from priorfit.priors.text import is_prior, parse_prior
 
 
@@ -66,13 +64,6 @@ def saved_paths(words: list[str]) -> list[str]:
         matches = [] if os.path.exists(word) else sorted(glob.glob(os.path.expanduser(word)))
         paths += matches or [word]
     return paths
-
-
-def linear_fit(path: str) -> Fit:
-    """Load a saved fit for a command that has no meaning for a Gaussian process."""
-    if not isinstance(saved := load(path), Fit):
-        raise DataError(f"{path} is a Gaussian process, which only show and predict take.")
-    return saved
 
 
 def read_files(paths: list[str], reading: ReadOptions) -> list[File]:

@@ -7,7 +7,6 @@ import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING
 
 import pandas as pd
 import pyarrow as pa
@@ -17,32 +16,23 @@ from priorfit.cli.options import Output, RowWork
 from priorfit.data.output import table_format, write_tables
 from priorfit.data.source import Source
 from priorfit.errors import DataError, EstimateError
+from priorfit.fits.archive import is_saved_fit
 from priorfit.fits.fit import Fit
 from priorfit.fits.groups import GroupFits
-from priorfit.fits.storage import is_saved_fit
 from priorfit.fits.table import FORMATS, FitTable
 from priorfit.numerics import Floats
 from priorfit.report.coefficients import frame_sheet
 from priorfit.report.sheet import Sheet, number, printable, wrapped
 from priorfit.report.style import picture_format, save_picture
 from priorfit.results.checks import Checks
-from priorfit.results.presentation import json_ready
-
-if TYPE_CHECKING:
-    from priorfit.processes.process import GaussianProcess
+from priorfit.results.table import json_ready
 
 
-def deliver(
-    result: "Fit | GroupFits | GaussianProcess", output: Output, checks: Checks | None = None
-) -> None:
+def deliver(result: Fit | GroupFits, output: Output, checks: Checks | None = None) -> None:
     """Save the result if asked, and print it.
 
     Nothing is saved if showing it fails, unless the fit only lacks rows that an update can bring.
     """
-    if not isinstance(result, Fit) and output != Output(
-        output.json, output.level, save=output.save
-    ):
-        raise EstimateError("--ask, --test, --anova, --vif and --effects are for linear fits.")
     if output.save and isinstance(result, Fit) and (reason := result._model.too_little):
         result.save(output.save)
         print(
@@ -196,14 +186,13 @@ def write_runs(runs: Iterable[Floats], names: list[str], path: str | None) -> No
     write_tables((pa.table(own, names) for own in columns), path)
 
 
-def examine(fit: "Fit | GaussianProcess", data: Source | None, work: RowWork) -> Checks | None:
+def examine(fit: Fit, data: Source | None, work: RowWork) -> Checks | None:
     """Write what was asked for. Rows that came through a pipe are gone, and a report says so."""
     data = data if data and data.repeatable else None
-    if work.check and not (data and isinstance(fit, Fit)):
-        raise DataError("--check needs a linear fit and its rows. Name their file with --data.")
-    checks = fit.check(data) if work.check and isinstance(fit, Fit) else None
+    checks = fit.check(data) if work.check else None
     if work.plot:
-        save_picture(fit.plot, work.plot)
+        lacks_rows = data and fit.method != "exact"  # as a saved approximate process does
+        save_picture(fit.curve(data=data).plot if lacks_rows else fit.plot, work.plot)
     if work.report:
         fit._page(data, {"Command": shlex.join(["priorfit", *sys.argv[1:]])}).save(work.report)
     return checks

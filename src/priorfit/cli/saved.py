@@ -48,7 +48,7 @@ def update(
 
     sources = inputs.read_files(files, reading)
     outputs.check_targets(output, [model, *(file.path for file in sources)])
-    earlier = inputs.linear_fit(model)
+    earlier = priorfit.load(model)
     with inputs.rows_of(sources, scheduler) as data:
         result = earlier.update(data)
     outputs.deliver(result, output)
@@ -62,7 +62,7 @@ def merge(models: Models, *, output: Output) -> None:
 
     models = inputs.saved_paths(models)
     outputs.check_targets(output, models)
-    outputs.deliver(priorfit.merge(map(inputs.linear_fit, models)), output)
+    outputs.deliver(priorfit.merge(map(priorfit.load, models)), output)
 
 
 def refit(
@@ -80,11 +80,11 @@ def refit(
 
     sources = inputs.read_files(data or [], reading)
     outputs.check_targets(output, [model, *(file.path for file in sources)])
-    earlier = inputs.linear_fit(model)
+    earlier = priorfit.load(model)
     if errors.given:
         earlier = earlier.with_errors(data=sources or None, **errors.given)
     alone = earlier.mle.coef.index.tolist() == ["mean"]
-    priors = inputs.read_priors(prior, "mean" if alone else "*") if prior else ...
+    priors = inputs.read_priors(prior, "mean" if alone else "*", numbers=True) if prior else ...
     if sigma is None:
         result = earlier.refit(priors)
     else:
@@ -135,7 +135,7 @@ def compare(models: Models, *, data: Data = None, json: Json = False, reading: R
     """Rank saved fits by their evidence and, given the rows, by how well they predict."""
     from priorfit.cli import inputs, outputs
 
-    fits = {model: inputs.linear_fit(model) for model in inputs.saved_paths(models)}
+    fits = {model: priorfit.load(model) for model in inputs.saved_paths(models)}
     files = inputs.read_files(data, reading) if data else None
     outputs.print_comparison(priorfit.compare(fits, files), json)
 
@@ -151,7 +151,7 @@ def anova(
     """Test nested saved fits against each other. For the terms of one, use show --anova."""
     from priorfit.cli import inputs, outputs
 
-    fits = map(inputs.linear_fit, inputs.saved_paths(models))
+    fits = map(priorfit.load, inputs.saved_paths(models))
     table = priorfit.anova(*fits, assume_nested=assume_nested)
     outputs.print_frame("Each fit against the one above", table, json)
 
@@ -177,7 +177,7 @@ def table(
     outputs.check_not_input(out, models)
     stems = [Path(model).stem for model in models]
     names = stems if len(set(stems)) == len(models) else models
-    made = priorfit.tabulate(dict(zip(names, map(inputs.linear_fit, models), strict=True)), level)
+    made = priorfit.tabulate(dict(zip(names, map(priorfit.load, models), strict=True)), level)
     if out:
         outputs.write_side_by_side(made, out)
     else:
@@ -197,11 +197,11 @@ def diagnose(
 ) -> None:
     """Check the assumptions of a saved fit, given its rows."""
     from priorfit.cli import inputs, outputs
-    from priorfit.results.influence import COLUMNS, influence_runs
+    from priorfit.results.residuals import COLUMNS, influence_runs
 
     sources = inputs.read_files(files, reading)
     outputs.check_table(out, [model, *(file.path for file in sources)])
-    saved = inputs.linear_fit(model)
+    saved = priorfit.load(model)
     with inputs.rows_of(sources, twice=bool(out)) as data:
         checks = saved.check(data)
         if out:

@@ -1,7 +1,6 @@
 """Several fits of the same rows: ranked, or tested against each other."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from itertools import pairwise, permutations
 from typing import Any, cast
 
@@ -14,8 +13,9 @@ from priorfit.design.formula import Term
 from priorfit.errors import DataError, EstimateError
 from priorfit.fits.fit import Fit
 from priorfit.inference.wald import restricted, tail_probability
-from priorfit.results.model import Model
+from priorfit.model.model import Model
 from priorfit.results.scores import require_same_rows, sum_error
+from priorfit.scan.inputs import Data
 
 
 def log_bayes_factor(first: Fit, second: Fit) -> float:
@@ -24,7 +24,7 @@ def log_bayes_factor(first: Fit, second: Fit) -> float:
     return first.log_evidence() - second.log_evidence()
 
 
-def compare(fits: Mapping[Any, Fit] | Iterable[Fit], data: Any = None) -> pd.DataFrame:
+def compare(fits: Mapping[Any, Fit] | Iterable[Fit], data: "Data | None" = None) -> pd.DataFrame:
     """Return one row per fit, best first.
 
     With the fitted rows as `data`, the columns are leave-one-out `elpd`, its `se`, and the
@@ -45,11 +45,10 @@ def compare(fits: Mapping[Any, Fit] | Iterable[Fit], data: Any = None) -> pd.Dat
         best = max(scores, key=lambda score: (not score.unpredictable, score.elpd))
         table["elpd"], table["se"] = [s.elpd for s in scores], [s.se for s in scores]
         table["difference"] = table["elpd"] - best.elpd
-        table["difference_se"] = [
-            sum_error(s.pointwise - best.pointwise) + 0 * s.elpd for s in scores
-        ]
+        gaps = pd.Series([sum_error(s.pointwise - best.pointwise) for s in scores], table.index)
+        table["difference_se"] = gaps.where(table["elpd"].notna())
         table["unreliable"] = [score.unreliable for score in scores]
-    if data is None or all(model.beliefs.proper and not model.has_pole for model in models):
+    if data is None or not any(m.refusal("proper priors") or m.beliefs.has_pole for m in models):
         evidence = table["log_evidence"] = [fit.log_evidence() for fit in named.values()]
         table["log_bayes_factor"] = table["log_evidence"] - max(evidence)
         table["probability"] = softmax(evidence)
@@ -72,12 +71,10 @@ def anova(*fits: Fit, assume_nested: bool = False) -> pd.DataFrame:
         fits = tuple(listed)
     if len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits):
         raise EstimateError("anova takes two or more fits. For one, use fit.mle.anova().")
-    if any(fit._design.formula.pooled for fit in fits):
-        return _likelihood_ratios(
-            sorted(fits, key=lambda fit: fit.mle._parameters()), assume_nested
-        )
+    if any(fit._model.term for fit in fits):
+        return _likelihood_ratios(sorted(fits, key=lambda fit: fit.mle._size), assume_nested)
     models = sorted((fit._model for fit in fits), key=lambda model: -model.fit.df[0])
-    inference, rows = models[-1].inference, [(np.nan,) * 4]
+    inference, rows = models[-1].wald, [(np.nan,) * 4]
     for small, large in pairwise(models):
         require_same_rows(small, large)
         worse = small.fit.rss[0] >= large.fit.rss[0] * (1 - 1e-9)
@@ -95,8 +92,7 @@ def anova(*fits: Fit, assume_nested: bool = False) -> pd.DataFrame:
 
 def _likelihood_ratios(fits: list[Fit], assumed: bool) -> pd.DataFrame:
     """Fits with group effects are compared by ML, whichever way they were fitted."""
-    fits = [replace(fit, _design=replace(fit._design, reml=False)) for fit in fits]
-    sizes, heights = np.array([(fit.mle._parameters(), fit.mle.loglik) for fit in fits]).T
+    sizes, heights = np.array([(fit.mle._size, fit.mle._ml_loglik) for fit in fits]).T
     for i, (small, large) in enumerate(pairwise(fit._model for fit in fits)):
         require_same_rows(small, large)
         _require_nested(
@@ -115,12 +111,13 @@ def _likelihood_ratios(fits: list[Fit], assumed: bool) -> pd.DataFrame:
 
 def _require_nested(small: Model, large: Model, assumed: bool, fewer: bool) -> None:
     a, b = small.design.formula, large.design.formula
-    weights = [model.summary.gram.high[0, 0, 0] for model in (small, large)]
+    weights = [model.regression.weight for model in (small, large)]
     if not np.isclose(weights[0], weights[1], rtol=1e-9, atol=0):
         raise EstimateError("The fits have different weights. Give them the same.")
     shown = (
         set(a.offsets) == set(b.offsets)
         and _varying(small) <= _varying(large)
+        and _kernel(small) in (None, _kernel(large))
         and (not a.intercept or large.fit.spans_constant[0])
         and all(any(_spans(other, term) for other in _terms(large)) for term in _terms(small))
     )
@@ -135,6 +132,13 @@ def _require_nested(small: Model, large: Model, assumed: bool, fewer: bool) -> N
 def _terms(model: Model) -> list[Term]:
     shapes = [shape.variables for shape in model.coding.shapes]
     return [*shapes, *(each.factors for each in model.design.formula.absorbed)]
+
+
+def _kernel(model: Model) -> object:
+    inputs = model.design.formula.inputs
+    return (
+        (inputs, model.term.facts()["kernel"], model.term.given) if inputs and model.term else None
+    )
 
 
 def _varying(model: Model) -> set[tuple[str, Term]]:
@@ -183,4 +187,4 @@ def _robust_wald(small: Model, large: Model, largest: Model) -> float:
             "With robust errors, anova takes two fits, where the larger only adds coefficients. "
             "Write the restriction for mle.test instead."
         )
-    return float(restricted(large.fit, large.inference, np.eye(len(names))[added])[1].sum())
+    return float(restricted(large.wald, np.eye(len(names))[added]).statistics.sum())

@@ -1,90 +1,57 @@
-"""A fit: the summary of the rows, and the priors."""
+"""`Fit`: what every way of fitting returns."""
 
-import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from types import EllipsisType
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from priorfit.data.source import Source
-from priorfit.design.design import Design
-from priorfit.errors import DataError, EstimateError, PriorError
-from priorfit.fits.examining import Examined
-from priorfit.fits.storage import Saved, contents_of, write_archive
-from priorfit.inference.sandwich import Robust
+from priorfit.errors import DataError, PriorError
+from priorfit.fits.storage import save_model
+from priorfit.fits.studies import Studies
+from priorfit.model.model import Model
+from priorfit.model.regression import Regression
+from priorfit.model.survey import process_of_rows
 from priorfit.numerics.parallel import fold
-from priorfit.priors.assignment import (
-    EVERY_SLOPE,
-    Name,
-    Named,
-    Priors,
-    Sigma,
-    by_name,
-    check_names,
-    checked_sigma,
-    parts,
-    prior_key,
-)
-from priorfit.priors.distributions import Flat, Prior
-from priorfit.report.sheet import Sheet
-from priorfit.results import presentation
-from priorfit.results.draws import Seed, draws_frame, generator
+from priorfit.priors.assignment import EVERY_SLOPE, Name, Priors, checked_sigma, parts, prior_key
+from priorfit.priors.distributions import Flat
+from priorfit.priors.prior import Prior
+from priorfit.results import prediction, table
 from priorfit.results.effects import effects_table
+from priorfit.results.estimate import Predicting, Seed, draws_frame, generator
 from priorfit.results.mle import LikelihoodEstimate
-from priorfit.results.model import Model
-from priorfit.results.new_rows import RowMap
-from priorfit.results.posterior import (
-    ModeEstimate,
-    PosteriorEstimate,
-    prior_draws,
-    prior_predictive,
-)
-from priorfit.results.prediction import Predicting
+from priorfit.results.notes import all_notes
+from priorfit.results.posterior import ModeEstimate, PosteriorEstimate
+from priorfit.results.prediction import Interval, is_noisy
 from priorfit.results.robust import Errors, robust_errors
-from priorfit.results.scores import LeaveOneOut, log_evidence, score_rows
-from priorfit.results.slips import refuse_slips
-from priorfit.scan.inputs import cluster_columns, source_for, with_arrays
+from priorfit.results.rows import RowMap
+from priorfit.results.scores import log_evidence
+from priorfit.scan.inputs import Data, FilePath, PerRow, cluster_columns, source_for, with_arrays
 from priorfit.scan.passes import tally_source, with_fixed_states
 from priorfit.scan.tally import Account, Tally, merged
 
+SigmaLike: TypeAlias = "float | Prior | PerRow"  # known, a prior, or known for each row
+Clusters: TypeAlias = "PerRow | Sequence[str | ArrayLike]"
+
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Examined, Predicting):
-    """The result of `fit`, `fit_arrays` or `mean`. Print it to see the table."""
+class Fit(Studies, Predicting):
+    """The result of `fit`, `fit_arrays`, `mean`, `gp` or `load`. Print it to see the table.
 
-    _design: Design
-    _tally: Tally
-    _priors: Named
-    _sigma: Sigma
-    _robust: Robust | None = None
+    It is immutable, and computes costly parts on first use. `predict` and `sample` are the
+    posterior's.
 
-    @cached_property
-    def _model(self) -> Model:
-        return Model(*self._saved)
+    >>> from priorfit import Normal, mean
+    >>> pencils = mean([6.3, 6.5, 6.2, 6.6, 6.4], prior=Normal(6, 0.1), sigma=0.2)
+    >>> pencils.posterior.interval().round(2).to_dict("index")
+    {'mean': {'lower': 6.09, 'upper': 6.35}}
+    """
 
-    @property
-    def _saved(self) -> Saved:
-        return Saved(self._design, self._tally, self._priors, self._sigma, self._robust)
-
-    def _checked(self) -> "Fit":
-        absorbed = {each.label for each in self._model.groupings if self._model.effects}
-        for name in (part for key in self._priors for part in parts(key)):
-            if name.partition("[")[0] in absorbed:
-                raise PriorError(
-                    f"{name} is absorbed as fixed effects, whose priors are flat. To learn a prior "
-                    f"for its levels, write (1 | {name.partition('[')[0]}) in the formula."
-                )
-        if self._priors:
-            check_names(self._priors, self._model.prior_names())
-        refuse_slips(self._model)
-        self._model.check_priors()
-        return self
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), tuple(self._saved)
+    _model: Model
 
     @property
     def n(self) -> int:
@@ -93,189 +60,254 @@ class Fit(Examined, Predicting):
 
     @property
     def formula(self) -> str:
-        return self._design.formula.text
+        """The formula as it was given."""
+        return self._facts.get("formula", self._model.design.formula.text)
 
     @property
-    def priors(self) -> dict[Name, Prior]:
+    def method(self) -> str:
+        """Either "exact", or "approximate" for a Gaussian process that a basis carries."""
+        return self._facts.get("method", "exact")
+
+    @property
+    def _facts(self) -> dict[str, Any]:
+        return self._model.term.facts() if self._model.term else {}
+
+    @property
+    def priors(self) -> dict[Name, Prior | float]:
         """The priors as they were given. The name "*" stands for every slope."""
-        return dict(self._priors)
+        return self._model.given
 
     @property
     def dropped(self) -> dict[str, int]:
         """The rows left out, by reason."""
-        return dict(self._tally.account.dropped)
+        return dict(self._model.regression.account.dropped)
 
     @property
     def missing(self) -> dict[str, int]:
         """The missing values, by column."""
-        return dict(self._tally.account.missing)
+        return dict(self._model.regression.account.missing)
 
     @property
     def notes(self) -> list[str]:
         """The sentences under the table: what was dropped, what does not exist, and why."""
-        return presentation.notes(self._model)
+        return list(all_notes(self._model))
 
     @property
     def mle(self) -> LikelihoodEstimate:
+        """What the rows alone say: `coef`, `se`, `p`, `interval()`, tests and `predict`."""
         return LikelihoodEstimate(self._model)
 
     @property
     def map(self) -> ModeEstimate:
+        """The most probable values given the priors and the rows: `coef`, `peaks`, `predict`."""
         return ModeEstimate(self._model)
 
     @property
     def posterior(self) -> PosteriorEstimate:
+        """The priors and the rows together: `mean`, `sd`, `interval()`, `probability`, draws."""
         return PosteriorEstimate(self._model)
 
     def _predictor(self, level: float) -> RowMap:
-        """`predict` is the posterior's."""
         return self.posterior._predictor(level)
 
+    def sample(
+        self,
+        new: "Data | None" = None,
+        n: int = 1000,
+        seed: Seed = None,
+        *,
+        interval: Interval = "confidence",
+        weights: PerRow = None,
+    ) -> pd.DataFrame:
+        """Return n joint draws, a column per row: of the fit, or with "prediction" of y."""
+        draws = self.posterior._row_draws(n, generator(n, seed))
+        return draws.jointly(new, is_noisy(interval), weights)
+
     def table(self, level: float = 0.95) -> pd.DataFrame:
-        """Return the printed table as a frame, with one row per coefficient."""
-        return presentation.table(self._model, level)
+        """Return a row per coefficient: its `prior`, MLE, `map`, posterior interval and `share`.
+
+        A mixed model adds Satterthwaite's `df`. A Gaussian process lists its hyperparameters first,
+        and adds the MLE's own interval as `mle_lower` and `mle_upper`.
+        """
+        return table.table(self._model, level)
+
+    def components(self, level: float = 0.95) -> pd.DataFrame:
+        """Return a row per parameter that is not a coefficient, such as sigma or a group sd.
+
+        It has `prior`, `mle`, `map`, and the posterior's `mean`, `sd`, `lower` and `upper`.
+        """
+        return table.components(self._model, level)
+
+    def effects(self, level: float = 0.95) -> pd.DataFrame:
+        """Return a row per level of each absorbed or pooled factor.
+
+        An absorbed level has `mle`, `se` and `map`, as its difference from the intercept.
+
+        A pooled level has a row per varying term, which includes the fixed coefficient. `unpooled`
+        is least squares on the group's rows, and `mle` the estimate at the MLE's variances.
+        `pooled`, `sd`, `lower` and `upper` describe the posterior, in which the other groups have
+        the weight `share`.
+        """
+        return effects_table(self._model, level)
 
     def to_text(self, level: float = 0.95) -> str:
         """Return what `print` shows, with intervals at this level."""
-        return self._sheet(level).text()
-
-    def _sheet(self, level: float) -> Sheet:
-        return presentation.sheet(self._model, level)
+        return table.sheet(self._model, level).text()
 
     def to_dict(self, level: float = 0.95) -> dict[str, Any]:
         """Return every result as plain data that `json.dumps` accepts."""
-        return presentation.as_dict(
-            self._model, level, (self.mle, self.map, self.posterior), self.notes
-        )
+        return table.as_dict(self._model, level)
 
     def __repr__(self) -> str:
         return self.to_text()
 
     def _repr_html_(self) -> str:
-        return self._sheet(0.95).html()
+        return table.sheet(self._model, 0.95).html()
 
-    def refit(self, priors: Priors | EllipsisType = ..., sigma: Any = ...) -> "Fit":
+    def refit(
+        self, priors: Priors | EllipsisType = ..., sigma: "SigmaLike | EllipsisType" = ...
+    ) -> "Fit":
         """Return the fit under other priors, without reading any row.
 
         An argument that is left out stays as it is. `priors` replaces all the priors, so
-        `priors=None` makes them flat, and `sigma=None` makes sigma unknown.
+        `priors=None` restores the defaults, and `sigma=None` makes sigma unknown.
         """
-        new = self if priors is ... else replace(self, _priors=by_name(priors))
-        column = self._design.sigmas
+        model = self._model
+        noise, column = model.sigma, model.design.sigmas
         if sigma is not ... and not (isinstance(sigma, str) and sigma == column):
             if column or isinstance(sigma, str):
                 raise PriorError(
                     "Errors per row are part of the summary, so they cannot be added or changed "
                     "without the rows. Fit the rows again."
                 )
-            new = replace(new, _sigma=checked_sigma(sigma))
-        return new._checked()
+            noise = checked_sigma(sigma)
+        return Fit(model.under(model.given if priors is ... else priors, noise))
 
-    def update(self, data: Any, y: Any = None, *, weights: Any = None, sigma: Any = None) -> "Fit":
+    def update(
+        self,
+        data: Data,
+        y: ArrayLike | None = None,
+        *,
+        weights: PerRow = None,
+        sigma: PerRow = None,
+    ) -> "Fit":
         """Return the fit of the earlier rows and these, with the priors counted once.
 
         Pass the rows as the first ones were passed: a frame or path, `X, y`, or values, with
         `weights` and `sigma` if those were arrays. Transforms keep the state they first learnt.
         """
-        self._refuse_stale_errors("updated")
-        source = source_for(self._design, data, y, weights, sigma)
-        later = tally_source(self._design, source, self._tally)
-        if learnt := with_fixed_states(self._design)[1]:
+        model, design, earlier = self._model, self._model.design, self._model.regression.tally
+        model.require("new rows")
+        source = source_for(design, data, y, weights, sigma)
+        notes: tuple[str, ...] = ()
+        if learnt := with_fixed_states(design)[1]:
             labels = ", ".join(node.label for node in learnt)
-            note = f"The first rows fixed the meaning of {labels}; later rows did not change it."
-            later = later.merge(Tally(None, Account(notes=(note,))))
-        return replace(self, _tally=merged(self._design, self._tally, later))._checked()
-
-    def _refuse_stale_errors(self, done: str) -> None:
-        if self._robust:
-            raise EstimateError(
-                f"This fit's errors ({self._robust}) come from the residuals of all its rows, so "
-                f"it cannot be {done}. Fit all the rows again, or first drop them with "
-                "with_errors('classical') (priorfit refit --errors classical)."
+            notes = (
+                f"The first rows fixed the meaning of {labels}; later rows did not change it.",
             )
+        if model.term and model.term.held:
+            later = source.map(design.requests(earlier.account.kinds), lambda chunk: chunk)
+            account = earlier.account.merge(Account(notes=notes))
+            return Fit(process_of_rows(model, [model.term.held, *later], account))
+        later_tally = tally_source(design, source, earlier).merge(Tally(None, Account(notes=notes)))
+        return Fit(
+            Model.of(
+                Regression(design, merged(design, earlier, later_tally)), model.given, model.sigma
+            )
+        )
 
     def with_errors(
         self,
         errors: str | None = None,
-        data: Any = None,
-        y: Any = None,
+        data: "Data | None" = None,
+        y: ArrayLike | None = None,
         *,
-        cluster: Any = None,
+        cluster: Clusters = None,
         lags: int | None = None,
-        weights: Any = None,
-        sigma: Any = None,
+        weights: PerRow = None,
+        sigma: PerRow = None,
     ) -> "Fit":
         """Return the fit with other standard errors; see `fit`.
 
         Robust ones need all the fitted rows as `data`, passed as `update` takes them.
         """
-        clusters, arrays = cluster_columns(cluster)
+        model, (clusters, arrays) = self._model, cluster_columns(cluster)
         asked = Errors.of(errors, bool(clusters), lags)
-        plain = replace(self, _design=replace(self._design, clusters=clusters), _robust=None)
+        regression = replace(model.regression, design=replace(model.design, clusters=clusters))
+        plain = Fit(replace(model, regression=regression, robust=None))
         if not asked.robust:
             return plain
+        model.require("robust errors")
         if data is None:
             raise DataError("Robust errors need the fitted rows. Pass them as data (--data FILE).")
-        source = with_arrays(source_for(self._design, data, y, weights, sigma), arrays)
-        asked.check(self._design, source)
+        source = with_arrays(source_for(model.design, data, y, weights, sigma), arrays)
+        asked.check(source)
         return plain._with_robust(source, asked)
 
     def _with_robust(self, source: Source, errors: Errors) -> "Fit":
         if not errors.robust:
             return self
-        robust = robust_errors(self._model, source, errors)
-        made = replace(self, _robust=robust)
-        made.__dict__["_model"] = self._model.varied(robust=robust)
-        return made
-
-    def effects(self) -> pd.DataFrame:
-        """Return a row per level of each absorbed factor, as its difference from the intercept."""
-        return effects_table(self._model)
+        self._model.require("robust errors")
+        return Fit(
+            replace(self._model, robust=robust_errors(self._model.regression, source, errors))
+        )
 
     def log_evidence(self) -> float:
         """Return log p(y), the probability density of the rows under the priors, all proper."""
         return log_evidence(self._model)
 
-    def loo(
-        self, data: Any, y: Any = None, *, weights: Any = None, sigma: Any = None
-    ) -> LeaveOneOut:
-        """Return leave-one-out predictive accuracy, given the rows as `update` takes them."""
-        return score_rows(*self._rows(data, y, weights, sigma), data)
-
     def sample_prior(self, n: int, seed: Seed = None) -> pd.DataFrame:
-        """Return n draws from the priors, with a column per coefficient and one for `sigma`."""
-        return draws_frame(self._model, *prior_draws(self._model, n, generator(n, seed)))
+        """Return n draws from the priors, with the columns that `posterior.sample` has."""
+        return draws_frame(
+            self._model, prediction.prior_draws(self._model, n, generator(n, seed))[0]
+        )
 
     def sample_prior_predictive(
-        self, new: Any = None, n: int = 1000, seed: Seed = None, *, weights: Any = None
+        self, new: "Data | None" = None, n: int = 1000, seed: Seed = None, *, weights: PerRow = None
     ) -> pd.DataFrame:
         """Return n joint draws of what the priors expect: a column per row of `new`."""
-        return prior_predictive(self._model, new, n, seed, weights=weights)
+        draws = prediction.prior_draws_of_rows(self._model, n, generator(n, seed))
+        return draws.jointly(new, True, weights)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the summary and the priors to a file that `load` reads. No row is written."""
-        write_archive(path, *contents_of(self._saved))
+    def save(self, path: FilePath) -> None:
+        """Write a file that `load` reads. Only that of an exact Gaussian process holds rows."""
+        save_model(self._model, path)
+
+
+GaussianProcess = Fit  # the name that `gp`'s result also goes by
 
 
 def merge(fits: Iterable[Fit]) -> Fit:
-    """Return the fit of all the rows of these fits, with their common priors counted once."""
+    """Return the fit of all the rows of some fits, with their common priors counted once.
+
+    Args:
+        fits: of different rows, with the same formula, weights, sigma and priors.
+
+    >>> from priorfit import mean
+    >>> merge([mean([1, 2]), mean([3, 6])]).mle.coef.item()
+    3.0
+    """
     given = list(fits) if isinstance(fits, Iterable) else []
     if not given or not all(isinstance(part, Fit) for part in given):
         raise DataError("merge takes a list of one or more fits, as in merge([first, second]).")
-    first = _settings(given[0])
-    for number, part in enumerate(given[1:], start=2):
-        for name, value in _settings(part).items():
+    models = [part._model for part in given]
+    first = _settings(models[0])
+    for number, model in enumerate(models[1:], start=2):
+        for name, value in _settings(model).items():
             if value != first.get(name):
                 raise DataError(
                     f"Fits 1 and {number} cannot be merged, because they differ in {name}: "
                     f"{first.get(name)} against {value}. {_REMEDIES.get(name, _SAME_STATE)}"
                 )
-    for part in given:
-        part._refuse_stale_errors("merged")
-    absorbable = sorted({term for part in given for term in part._design.absorbable})
-    design = replace(given[0]._design, absorbable=tuple(absorbable))
-    tally = fold(partial(merged, design), (part._tally for part in given))
-    return replace(given[0], _design=design, _tally=tally)._checked()
+    for model in models:
+        model.require("new rows")
+    if held := [model.term.held for model in models if model.term and model.term.held]:
+        account = fold(Account.merge, (model.regression.account for model in models))
+        return Fit(process_of_rows(models[0], held, account))
+    absorbable = sorted({term for model in models for term in model.design.absorbable})
+    design = replace(models[0].design, absorbable=tuple(absorbable))
+    tally = fold(partial(merged, design), (model.regression.tally for model in models))
+    return Fit(Model.of(Regression(design, tally), models[0].given, models[0].sigma))
 
 
 _SAME_STATE = (
@@ -283,6 +315,7 @@ _SAME_STATE = (
 )
 _REMEDIES = {
     "formula": "Fit every part with one formula.",
+    "kernel": "Fit every part with one kernel.",
     "reml": "Fit every part with the same reml.",
     "weights": "Fit every part with the same weights.",
     "sigma": "Give them one sigma, with refit if it is a number.",
@@ -290,19 +323,20 @@ _REMEDIES = {
 }
 
 
-def _settings(fit: Fit) -> dict[str, object]:
-    design = fit._design
-    priors = {", ".join(map(prior_key, parts(name))): prior for name, prior in fit._priors.items()}
+def _settings(model: Model) -> Mapping[str, object]:
+    design, facts = model.design, model.term.facts() if model.term else {}
+    priors = {", ".join(map(prior_key, parts(name))): prior for name, prior in model.given.items()}
     # A flat prior is the default, unless it overrides the prior of a term or of every slope.
-    if not any(name == EVERY_SLOPE or "[" in name for name in priors) or {*priors.values()} == {
-        Flat()
-    }:
+    overrides = any(name == EVERY_SLOPE or "[" in name for name in priors)
+    if not (overrides or model.term) or set(priors.values()) == {Flat()}:
         priors = {name: prior for name, prior in priors.items() if prior != Flat()}
+    inputs = " + ".join(variable.label for variable in design.formula.inputs)
     return {
         "formula": design.formula.spelt_out(),
+        "kernel": f"{facts['kernel']} on {inputs}, mean {facts['mean']}" if inputs else None,
         "weights": design.weights,
         "reml": design.reml,
-        "sigma": design.sigmas or fit._sigma,
+        "sigma": design.sigmas or model.sigma,
         "priors": priors,
         **{f"the transform state of {label}": state for label, state in design.states.items()},
     }

@@ -10,10 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from priorfit.errors import plural
-from priorfit.estimate.sampled import Sampled
+from priorfit.model.model import Model
 from priorfit.numerics import Ints
 from priorfit.numerics.parallel import in_threads
-from priorfit.results.model import Model
 
 NUMBERS = ("mle", "se", "map", "lower", "upper", "share", "conflict")
 COLUMNS = ("term", "n", "prior", *NUMBERS, "note")
@@ -33,7 +32,7 @@ def group_table(
     rank[keys.index] = np.arange(len(keys))
     widths = np.empty(len(keys), np.intp)
     for groups, model in zip(batches, models, strict=True):
-        widths[rank[groups]] = 1 if isinstance(model, str) else len(model.prior_labels)
+        widths[rank[groups]] = 1 if isinstance(model, str) else len(model.beliefs.labels)
     starts, size = np.cumsum(widths) - widths, widths.sum()
     numbers = {name: np.full(size, np.nan) for name in NUMBERS}
     counts, texts = (
@@ -46,12 +45,12 @@ def group_table(
         if isinstance(model, str):
             texts["note"].put(first, [model])
             continue
-        rows = first + np.arange(len(model.prior_labels))
+        rows = first + np.arange(len(model.beliefs.labels))
         for name, column in numbers.items():
             column[rows] = found[name]
-        counts[rows] = model.summary.count[:, None]
+        counts[rows] = model.regression.summary.count[:, None]
         texts["term"].put(rows, model.coding.names)
-        texts["prior"].put(rows, model.prior_labels)
+        texts["prior"].put(rows, model.beliefs.labels)
         texts["note"].put(rows, _MARKS, found["mark"])
     own = {name: text.column() for name, text in texts.items()} | numbers | {"n": counts}
     repeated = {name: keys[name].array.repeat(widths) for name in by}
@@ -81,8 +80,10 @@ def _solved(model: Model | str, level: float) -> dict[str, Any]:
     fit = model.fit
     found = model.columns(level)
     perfect = (fit.rss == 0) & (not model.known_sigma)
-    solution = model.solution if model.beliefs.sampled and not model.obstacle else None
-    stuck = np.full(len(perfect), isinstance(solution, Sampled) and not solution.run.converged)
+    solved = (model.beliefs.sampled or len(model.beliefs.learnt)) and not model.obstacle
+    stuck = np.full(len(perfect), bool(solved) and not model.posterior.converged)
+    if model.beliefs.has_pole and not model.obstacle:  # there is no mode, so the mean stands in
+        found["map"] = model.posterior.blanked(model.posterior.coefficients.mean())
     few = fit.count < fit.aliased.shape[1] if model.known_sigma else fit.df <= 0
     problems = [found["peaks"][:, 0] > 1, perfect, fit.aliased.any(axis=1), few, stuck]
     return found | {"mark": np.select(problems[::-1], range(len(problems), 0, -1))[:, None]}

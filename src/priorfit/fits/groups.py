@@ -13,14 +13,15 @@ from priorfit.design.factors import lookalikes
 from priorfit.errors import DataError, PriorfitError, plural
 from priorfit.fits.fit import Fit
 from priorfit.fits.group_table import group_table, key_frame, printed_rows
+from priorfit.model.model import Model
+from priorfit.model.regression import Regression
+from priorfit.model.slips import refuse_slips
 from priorfit.numerics import Ints
 from priorfit.priors.assignment import Named, Sigma, check_names, parts, prior_key
-from priorfit.report.coefficients import coefficient_sheet
+from priorfit.report.coefficients import CLASSICAL, COMPARED, estimate_sheet
 from priorfit.report.sheet import Sheet
-from priorfit.results.model import Model
 from priorfit.results.notes import data_notes
-from priorfit.results.presentation import LEGEND, json_ready
-from priorfit.results.slips import refuse_slips
+from priorfit.results.table import LEGEND, json_ready
 from priorfit.scan.groups import NO_ROWS
 from priorfit.scan.tally import Account, Tally
 from priorfit.summary.summary import Summary
@@ -74,9 +75,11 @@ class GroupFits(Mapping[Any, Fit]):
                 return batch.summary
             try:
                 made = Model(
-                    batch.design, Tally(batch.summary, self._account), self._priors, self._sigma
+                    Regression(batch.design, Tally(batch.summary, self._account)),
+                    self._priors,
+                    self._sigma,
                 )
-                made.prior_labels  # noqa: B018 (priors that do not suit these groups raise here)
+                made.beliefs  # noqa: B018 (priors that do not suit these groups raise here)
                 return made
             except PriorfitError as error:  # such as a reference level that these groups lack
                 return str(error)
@@ -90,7 +93,7 @@ class GroupFits(Mapping[Any, Fit]):
             raise DataError(f"No group could be fitted. {self._models[0]}")
         check_names(self._priors, [n for model in models for n in model.coding.prior_names()])
         for model in models:
-            refuse_slips(model)
+            refuse_slips(model.regression)
         return self
 
     def __len__(self) -> int:
@@ -131,15 +134,19 @@ class GroupFits(Mapping[Any, Fit]):
         account = replace(
             self._account, missing={}, dropped={}
         )  # those are counted over all groups
-        return Fit(model.design, Tally(model.summary[[position]], account), priors, self._sigma)
+        tally = Tally(model.regression.summary[[position]], account)
+        return Fit(Model(Regression(model.design, tally), priors, self._sigma))
 
     @property
     def n(self) -> int:
         """The number of rows used, over all groups."""
-        return sum(int(m.summary.count.sum()) for m in self._models if isinstance(m, Model))
+        return sum(
+            int(m.regression.summary.count.sum()) for m in self._models if isinstance(m, Model)
+        )
 
     @property
     def notes(self) -> list[str]:
+        """The sentences under the table."""
         notes = list(data_notes(self._batches[0].design, self._account))
         for name, column in self._keys.select_dtypes(exclude=["number", "datetime"]).items():
             if pair := lookalikes(map(str, column.unique())):
@@ -157,9 +164,10 @@ class GroupFits(Mapping[Any, Fit]):
             f"{self._batches[0].design.formula.text}, by {', '.join(self._by)}",
             f"{plural(self.n, 'row')} in {plural(len(self), 'group')}",
         ]
-        notes = [LEGEND] * informed + self.notes
+        notes = [LEGEND, *self.notes] if informed else self.notes
         shown, remarks = printed_rows(self.table(level), self._by)
-        return coefficient_sheet(title, shown, notes + remarks, level, informed, bool(self._sigma))
+        keys = COMPARED if informed else [key for key in CLASSICAL if key not in ("t", "p")]
+        return estimate_sheet(title, shown, keys, notes + remarks, level)
 
     def to_text(self, level: float = 0.95) -> str:
         """Return what `print` shows, with intervals at this level."""

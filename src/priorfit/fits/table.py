@@ -15,7 +15,7 @@ from priorfit.data.output import replacing, write_csv
 from priorfit.errors import DataError, suggestion
 from priorfit.fits.fit import Fit
 from priorfit.report.sheet import Sheet, latex, markdown, number
-from priorfit.results.presentation import json_ready
+from priorfit.results.table import json_ready
 
 _QUANTITIES = ["mle", "se", "p", "map", "sd", "lower", "upper"]
 _STATISTICS = {
@@ -144,10 +144,11 @@ def _statistic(key: str, value: float) -> str:
 
 def _description(name: str, fit: Fit) -> str:
     parts = [f"{name}: {fit.formula}"]
-    if fit._robust:
+    if fit._model.robust:
         parts.append(f"Standard errors: {fit.mle.errors}")
-    if (components := getattr(fit.mle, "components", None)) is not None:
+    if fit._model.design.formula.pooled:
+        components = fit.mle.components
         parts.append(", ".join(f"{key} {number(value, 4)}" for key, value in components.items()))
     if fit.priors:
         parts.append("Priors: " + ", ".join(f"{key} {prior}" for key, prior in fit.priors.items()))
-    return ". ".join([*parts, fit._tally.account.losses()]).strip()
+    return ". ".join([*parts, fit._model.regression.account.losses()]).strip()

@@ -1,6 +1,6 @@
 """Tests of the residuals for normality, equal variance and independence, from sums that merge."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +36,13 @@ class ResidualSums:
         return cls(
             np.array(powers), columns @ columns.T, lagged, rows[:, :1].copy(), rows[:, -1:].copy()
         )
+
+    @classmethod
+    def of_standardised(cls, e: Floats, u: Floats, hat: float) -> "ResidualSums":
+        """`hat` is minus the sum of the correlations that fitting gives to neighbours."""
+        none = np.zeros(len(e))
+        found = cls.of(e, u, none, none, none)
+        return replace(found, lagged=np.array([found.lagged[0], hat]))
 
     def merge(self, later: "ResidualSums") -> "ResidualSums":
         lagged = self.lagged + later.lagged + _neighbours(self.last, later.first)

@@ -9,9 +9,8 @@ import numpy as np
 
 from priorfit.numerics import Floats, Ints
 from priorfit.numerics.quadrature import adaptive_panels, density_grid, panel_rule, rising_root
-from priorfit.priors.distributions import Flat, Univariate
-from priorfit.priors.positive import Positive
-from priorfit.solvers.diagonal import Components
+from priorfit.priors.prior import Univariate
+from priorfit.solvers.diagonal import Diagonalised
 from priorfit.solvers.least_squares import LeastSquares
 
 _STEPS = np.array([0, 1.5, 3, 5, 8, 16, 64, 256])  # first panel edges, in widths of a peak
@@ -131,6 +130,17 @@ class NoiseDensity:
 
         return np.exp(rising_root(excess, (low + high) / 2, low, high, 1e-7 * (high - low)))[:, 0]
 
+    def mode(self) -> float:
+        """Return the sigma at which one group's density of log(sigma) is highest."""
+        nodes = self._rule[1][0]
+        low, high = self._rule[0][0, [0, -1]]
+        for _ in range(5):
+            best = int(self(nodes[None])[0].argmax())
+            edges = np.r_[low, nodes, high]
+            low, high = edges[best], edges[best + 2]
+            nodes = np.linspace(low, high, 33)
+        return float(np.exp(nodes[self(nodes[None])[0].argmax()]))
+
     def sample(self, count: int, random: np.random.Generator) -> Floats:
         """Return draws of sigma for one group, from a histogram with 256 bins to each cell."""
         cells = self._rule[0][0]
@@ -159,7 +169,7 @@ def collapsed(count: Ints, rss: Floats, prior: Univariate | None) -> tuple[Float
     found: list[Any] = [np.empty((3, 0))]
     each = rss.ravel()
     # These priors are log-concave in log(sigma), so one even grid finds the only peak for any rss.
-    simple = isinstance(prior, Positive) or getattr(prior, "loc", None) == 0
+    simple = prior.one_peak_in_log
     together = simple and prior.bounds == (0, np.inf) and each.size and each.all()
     for own in [each] if together else each[:, None]:
         density = NoiseDensity.of_residuals(np.full(len(own), count[0]), own, prior)
@@ -188,7 +198,7 @@ def _landmarks(prior: Univariate) -> Floats:
     """Return log(sigma) at some quantiles of a prior, and at its kink if it has one."""
     with np.errstate(all="ignore"):
         levels = np.array([1e-9, 1e-3, 0.1, 0.5, 0.9, 1 - 1e-3, 1 - 1e-9])
-        points = prior.bounds if isinstance(prior, Flat) else prior.quantile(levels)
+        points = prior.bounds if prior.tail < 0 else prior.quantile(levels)
         marks = np.log(np.append(points, getattr(prior, "loc", 0.0)))
     return marks[np.abs(marks) < 250]
 
@@ -202,7 +212,7 @@ def has_mode(fit: LeastSquares, prior: Univariate | None) -> bool:
 
 
 def peak_sigmas(
-    components: Components, count: Ints, rss: Floats, prior: Univariate | None
+    components: Diagonalised, count: Ints, rss: Floats, prior: Univariate | None
 ) -> tuple[Ints, Floats]:
     """Return the group of every peak and the sigma whose conditional mean it is, highest first.
 

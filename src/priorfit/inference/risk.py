@@ -11,8 +11,8 @@ from scipy.special import chdtri, ndtri
 from priorfit.inference.noise import peak_sigmas
 from priorfit.numerics import Floats
 from priorfit.priors.beliefs import Gaussian
-from priorfit.priors.distributions import Univariate
-from priorfit.solvers.diagonal import Components
+from priorfit.priors.prior import Univariate
+from priorfit.solvers.diagonal import Diagonalised
 from priorfit.solvers.least_squares import LeastSquares
 
 _DRAWS = 1000
@@ -20,7 +20,7 @@ _STEPS = 200
 
 
 def closed_form(
-    parts: Components, prior: Gaussian, j: int, sigma: float, truths: Floats
+    parts: Diagonalised, prior: Gaussian, j: int, sigma: float, truths: Floats
 ) -> tuple[Floats, Floats]:
     """With normal priors and a known sigma the MAP is linear in the MLE.
 
@@ -38,7 +38,7 @@ def closed_form(
 
 
 def simulated(
-    fit: LeastSquares, parts: Components, prior: Gaussian, j: int, sigma: float, truths: Floats
+    fit: LeastSquares, parts: Diagonalised, prior: Gaussian, j: int, sigma: float, truths: Floats
 ) -> tuple[Floats, Floats]:
     """Simulate the MAP under normal priors with sigma unknown. No column may be aliased."""
     k = parts.informed

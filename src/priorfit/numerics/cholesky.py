@@ -137,3 +137,8 @@ def _multipliers(work: Double, start: int, middle: int, stop: int, aliased: Flag
     pivots.high[skipped] = 1.0
     ratios = work[:, start:middle, middle:stop].mT / pivots[:, None, :]
     return Double(ratios.high * ~skipped[:, None, :], ratios.low * ~skipped[:, None, :])
+
+
+def qr_upper(rows: Floats) -> Floats:
+    """Return the upper triangular R with R'R = rows'rows, without forming that product."""
+    return np.asarray(np.linalg.qr(rows, mode="r"))

@@ -7,13 +7,12 @@ from numbers import Real
 from typing import Any
 
 from priorfit.errors import PriorError, listing, suggestion
-from priorfit.priors.distributions import Flat, Horseshoe, Normal, Prior, Univariate
-from priorfit.priors.joint import Joint, MultivariateNormal, NormalInverseGamma, Weak
-from priorfit.priors.positive import Positive, restricted_to_positive
+from priorfit.priors.joint import Joint, NormalInverseGamma, Weak
+from priorfit.priors.prior import Prior, Univariate, on_positives
 
 Name = str | tuple[str, ...]
 Named = Mapping[Name, Prior]
-Priors = Prior | Mapping[Any, Prior] | None
+Priors = Prior | Mapping[Any, Prior | float] | None  # a number fixes a kernel's hyperparameter
 Sigma = float | Univariate | Weak | None  # known, a prior, or the default 1 / sigma
 Block = tuple[Prior, list[int]]  # a prior, and its coefficients in order
 
@@ -24,16 +23,14 @@ def by_name(priors: Priors) -> dict[Name, Prior]:
     """Check what was passed as `priors=` and return it as {name: prior}."""
     if priors is None:
         return {}
-    named: dict[Name, Prior] = (
-        dict(priors) if isinstance(priors, Mapping) else {EVERY_SLOPE: priors}
-    )
+    named: dict[Name, Any] = dict(priors) if isinstance(priors, Mapping) else {EVERY_SLOPE: priors}
     for name, prior in named.items():
         if not (isinstance(prior, Prior) and name and all(isinstance(n, str) for n in parts(name))):
             raise PriorError(
                 f"Cannot use {name!r}: {prior!r} as a prior. Give one name and one distribution "
                 "for each, such as priors={'educ': Normal(0.06, 0.005)}."
             )
-        if isinstance(prior, Positive) and not parts(name)[0].startswith("sd("):
+        if not prior.for_coefficients and not parts(name)[0].startswith("sd("):
             raise PriorError(
                 f"{type(prior).__name__} is a prior for sigma: pass it as sigma=. For a positive "
                 "coefficient, bound its prior, as in Normal(0, 1, lower=0)."
@@ -45,8 +42,8 @@ def checked_sigma(sigma: object) -> Sigma:
     """Check a value of `sigma=` that is not a column."""
     if sigma is None or isinstance(sigma, Weak):
         return sigma
-    if isinstance(sigma, Univariate) and not isinstance(sigma, Horseshoe):
-        return restricted_to_positive(sigma)
+    if prior := on_positives(sigma):
+        return prior
     if isinstance(sigma, bool) or not isinstance(sigma, Real) or not 0 < float(sigma) < math.inf:
         raise PriorError(
             "sigma must be a positive number, a column of known errors, or a prior such as "
@@ -57,12 +54,8 @@ def checked_sigma(sigma: object) -> Sigma:
 
 def solved_together(priors: Named, sigma: Sigma) -> bool:
     """Say whether many groups can share one solver call, which needs plain normal priors."""
-    plain = (
-        isinstance(prior, MultivariateNormal)
-        or (isinstance(prior, Flat | Normal) and not prior.bounded)
-        for prior in priors.values()
-    )
-    return all(plain) and not isinstance(sigma, Prior)
+    plain = all(prior.is_plain_normal for prior in priors.values())
+    return plain and not isinstance(sigma, Prior)
 
 
 def with_default_sigma(priors: Named, sigma: Sigma, everything: str) -> Sigma:
@@ -126,7 +119,7 @@ def assign(priors: Named, names: Sequence[str], terms: Sequence[str]) -> list[Bl
         rest = [j for j in range(len(names)) if j not in taken]
         slopes = [j for j in rest if terms[j] != "Intercept"]
         whole = isinstance(every, Joint) and (every.size == len(rest) or not slopes)
-        blocks.append((every, rest if whole or isinstance(every, Weak) else slopes))
+        blocks.append((every, rest if whole or every.covers_intercept else slopes))
     return [(prior, _in_label_order(prior, chosen, own)) for prior, chosen in blocks if chosen]
 
 

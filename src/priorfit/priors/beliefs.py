@@ -1,16 +1,24 @@
 """Priors as the solvers see them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from priorfit.errors import PriorError
 from priorfit.numerics import Flags, Floats
-from priorfit.priors.assignment import Block
-from priorfit.priors.distributions import Flat, Normal, Univariate
-from priorfit.priors.joint import Joint, NormalInverseGamma
-from priorfit.priors.positive import InverseGammaVariance, restricted_to_positive
+from priorfit.priors.assignment import Block, Sigma
+from priorfit.priors.distributions import StudentT
+from priorfit.priors.joint import Weak
+from priorfit.priors.positive import Exponential
+from priorfit.priors.prior import ScaleMixture, Spread, Unit, Univariate, Values
+
+# A slope of tau = 1 would explain all of the spread of y.
+TAU_PRIOR = StudentT(3, 0, 1, lower=0)
+
+_Entry = tuple[list[int], Floats, Floats]  # coefficients, their means, and their sds or covariance
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -24,91 +32,227 @@ class Gaussian:
     sd: Floats  # (p,) infinite for coefficients that it leaves open
 
     @classmethod
-    def of(cls, p: int, blocks: Sequence[tuple[list[int], Floats, Floats]]) -> "Gaussian":
-        """Join blocks of coefficients with their means and a covariance matrix, or their sds."""
+    def of(cls, p: int, blocks: Sequence[_Entry]) -> "Gaussian":
         mean, sd = np.zeros(p), np.full(p, np.inf)
         rows = np.zeros((sum(len(members) for members, *_ in blocks), p))
         start, log_det = 0, 0.0
         for members, centre, spread in blocks:
-            own = np.arange(start, start := start + len(members))
+            own = start + np.arange(len(members))
             if spread.ndim == 1:
-                rows[own, members], sd[members] = 1 / spread, spread
+                rows[own, members] = 1 / spread
+                sd[members] = spread
             else:
                 sd[members] = np.sqrt(np.diag(spread))
                 root = np.linalg.cholesky(spread / np.outer(sd[members], sd[members]))
                 rows[own[:, None], members] = np.linalg.inv(root) / sd[members]
             mean[members] = centre
             log_det += np.log(rows[own, members]).sum()
+            start += len(members)
         return cls(rows, rows @ mean, log_det, mean, sd)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def joined(self, later: "Gaussian") -> "Gaussian":
+        """Add a statement about other coefficients."""
+        return Gaussian(
+            np.vstack([self.rows, later.rows]),
+            np.append(self.targets, later.targets),
+            self.log_det + later.log_det,
+            self.mean + later.mean,
+            np.minimum(self.sd, later.sd),
+        )
 
     def with_row(self, row: Floats, mean: float, sd: float) -> "Gaussian":
         """Add the statement row @ b ~ N(mean, sd), where the row has 1 for an open coefficient."""
         rows, targets = np.vstack([self.rows, row / sd]), np.append(self.targets, mean / sd)
         return replace(self, rows=rows, targets=targets, log_det=self.log_det - np.log(sd))
 
-    def moved(self, j: int, mean: float, sd: float, own_rows: int) -> "Gaussian":
-        """Give coefficient j another mean and sd, and keep its correlations.
+    def without(self, j: int) -> "Gaussian":
+        """Leave open a coefficient that is independent of the others."""
+        others = [i for i in np.flatnonzero(np.isfinite(self.sd)).tolist() if i != j]
+        return Gaussian.of(len(self.sd), [(others, self.mean[others], self.sd[others])])
 
-        Only the first `own_rows` statements are its prior. An open coefficient gains one.
-        """
+    def moved(self, j: int, mean: float, sd: float) -> "Gaussian":
+        """Give coefficient j another mean and sd, and keep its correlations."""
+        if np.isinf(self.sd[j]):
+            return self.joined(Gaussian.of(len(self.sd), [([j], np.array([mean]), np.array([sd]))]))
         means, sds = self.mean.copy(), self.sd.copy()
         means[j], sds[j] = mean, sd
-        if np.isinf(self.sd[j]):
-            return replace(self.with_row(np.eye(len(sds))[j], mean, sd), mean=means, sd=sds)
-        rows, targets, ratio = self.rows.copy(), self.targets.copy(), self.sd[j] / sd
-        targets[:own_rows] -= rows[:own_rows, j] * (self.mean[j] - mean * ratio)
-        rows[:own_rows, j] *= ratio
-        return Gaussian(rows, targets, self.log_det + np.log(ratio), means, sds)
+        rows, ratio = self.rows.copy(), self.sd[j] / sd
+        rows[:, j] *= ratio
+        return Gaussian(rows, rows @ means, self.log_det + np.log(ratio), means, sds)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+class Mixed(NamedTuple):
+    """A bounded or non-normal prior, which is for each of its coefficients over its unit."""
+
+    prior: ScaleMixture
+    members: list[int]
+    units: Values = 1.0
+
+
+class Centre(NamedTuple):
+    """A normal prior on row @ b, the fit at the mean of x."""
+
+    row: Floats
+    mean: float
+    sd: float
+
+
+@dataclass(frozen=True, eq=False)
 class Beliefs:
-    normal: Gaussian
+    plain: Gaussian  # in the data's units
     conjugate: Gaussian  # in units of sigma
-    sigma: float | None = None  # if it is known
-    noise_prior: Univariate | None = None  # None stands for 1 / sigma
-    sampled: Sequence[tuple[Univariate, list[int]]] = field(default=())  # bounded or not normal
+    learnt: Gaussian  # in units of tau
+    centre: Centre | None
+    sampled: Sequence[Mixed]
+    sigma: float | None  # if it is known
+    noise_prior: Univariate | None  # None stands for 1 / sigma
+    labels: list[str]
 
     @classmethod
-    def of(cls, p: int, blocks: Sequence[Block], sigma: float | Univariate | None) -> "Beliefs":
-        """Sort priors by how they are solved. Those that depend on the rows must be resolved."""
-        normal, conjugate, sampled = [], [], []
+    def of(
+        cls, p: int, blocks: Sequence[Block], sigma: Sigma, spread: Callable[[], Spread]
+    ) -> "Beliefs":
+        """`spread` is called only if some prior follows the units of the rows."""
+        ledger = _Ledger(p, sigma, spread)
         for prior, members in blocks:
-            if isinstance(prior, NormalInverseGamma):
-                if sigma is not None:
-                    raise PriorError(
-                        "NormalInverseGamma includes the prior on sigma, so give it once and leave "
-                        "sigma out. With a known sigma, use MultivariateNormal."
-                    )
-                sigma = restricted_to_positive(InverseGammaVariance(prior.shape, prior.scale))
-                conjugate.append((members, *prior.sized(len(members))))
-            elif isinstance(prior, Joint):
-                normal.append((members, *prior.sized(len(members))))
-            elif isinstance(prior, Normal) and not prior.bounded:
-                normal.append(
-                    (members, np.full(len(members), prior.mean), np.full(len(members), prior.sd))
-                )
-            elif isinstance(prior, Univariate) and prior != Flat():
-                sampled.append((prior, members))
-        known, noise_prior = (None, sigma) if isinstance(sigma, Univariate) else (sigma, None)
-        return cls(Gaussian.of(p, normal), Gaussian.of(p, conjugate), known, noise_prior, sampled)
+            prior.enter(ledger, members)
+        noise = ledger.sigma
+        if isinstance(noise, Weak):  # sigma is the sd of a row of weight 1
+            size = ledger.spread.sds[-1] * ledger.spread.mean_weight**0.5
+            noise = Exponential(1 / size, lower=0)
+        known, noise_prior = (None, noise) if isinstance(noise, Univariate) else (noise, None)
+        nothing = Gaussian.of(p, [])
+        plain, conjugate, learnt = (
+            Gaussian.of(p, own) if own else nothing for own in ledger.normal.values()
+        )
+        rest = ledger.centre, ledger.sampled, known, noise_prior, ledger.labels
+        return cls(plain, conjugate, learnt, *rest)
+
+    @classmethod
+    def flat(cls, p: int) -> "Beliefs":
+        nothing = Gaussian.of(p, [])
+        return cls(nothing, nothing, nothing, None, (), None, None, ["flat"] * p)
+
+    @cached_property
+    def normal(self) -> Gaussian:
+        """All that is said in the data's units."""
+        return self.plain.with_row(*self.centre) if self.centre else self.plain
+
+    @property
+    def by_unit(self) -> dict[Unit, Gaussian]:
+        return {"data": self.normal, "sigma": self.conjugate, "tau": self.learnt}
+
+    def at(self, tau: float) -> "Beliefs":
+        """Return the same priors with tau held. They determine the same coefficients at any."""
+        own = np.flatnonzero(np.isfinite(self.learnt.sd)).tolist()
+        if not own:
+            return self
+        p = len(self.labels)
+        held = Gaussian.of(p, [(own, self.learnt.mean[own], tau * self.learnt.sd[own])])
+        return replace(self, plain=self.plain.joined(held), learnt=Gaussian.of(p, []))
+
+    @property
+    def on_coefficients(self) -> bool:
+        return bool(self.sampled) or any(map(len, self.by_unit.values()))
 
     @property
     def informative(self) -> bool:
-        """Whether the posterior differs from the t distribution of least squares."""
-        return bool(len(self.normal.rows) or self.sampled or self.noise_prior)
+        """Whether any prior is not the default one."""
+        return self.on_coefficients or self.noise_prior is not None
+
+    @property
+    def has_pole(self) -> bool:
+        return not all(each.prior.has_density for each in self.sampled)
 
     @property
     def pinned(self) -> Flags:
-        """The coefficients whose priors alone determine them."""
-        pinned = np.isfinite(self.normal.sd)
-        for prior, members in self.sampled:
-            pinned[members] = not isinstance(prior, Flat)
+        """The coefficients whose priors alone determine them, whatever sigma is."""
+        pinned = np.isfinite(self.plain.sd) | np.isfinite(self.learnt.sd)
+        for prior, members, _ in self.sampled:
+            pinned[members] = np.isfinite(prior.scale)
         return pinned
 
     @property
-    def proper(self) -> bool:
-        count = len(self.normal.rows) + len(self.conjugate.rows)
-        count += sum(len(members) for prior, members in self.sampled if prior.proper)
-        noise = self.sigma is not None or (self.noise_prior is not None and self.noise_prior.proper)
-        return noise and count == len(self.normal.sd)
+    def improper(self) -> Flags:
+        """The coefficients whose priors do not integrate to 1."""
+        improper = np.isinf(self.plain.sd) & np.isinf(self.conjugate.sd) & np.isinf(self.learnt.sd)
+        for prior, members, _ in self.sampled:
+            improper[members] = not prior.proper
+        improper[0] &= self.centre is None
+        return improper
+
+    def mixture_of(self, j: int) -> ScaleMixture | None:
+        return next((each.prior for each in self.sampled if j in each.members), None)
+
+    def draw(self, sigma: Floats, random: np.random.Generator) -> tuple[Floats, Floats]:
+        """Return coefficients (count, p) and tau (count,), given sigma. All must be proper."""
+        count = len(sigma)
+        draws, rest = np.zeros((count, len(self.labels))), np.ones(len(self.labels), dtype=bool)
+        for prior, members, units in self.sampled:
+            draws[:, members] = units * prior.sample((count, len(members)), random)
+            rest[members] = False
+        tau = TAU_PRIOR.sample((count,), random) if len(self.learnt) else np.ones(count)
+        parts = list(zip(self.by_unit.values(), (np.ones(count), sigma, tau), strict=True))
+        rows = np.vstack([own.rows for own, _ in parts])
+        said = np.hstack(
+            [
+                own.targets + unit[:, None] * random.standard_normal((count, len(own)))
+                for own, unit in parts
+            ]
+        )
+        draws[:, rest] = np.linalg.solve(rows[:, rest], (said - draws @ rows.T).T).T
+        return draws, tau
+
+
+def check_blocks(p: int, blocks: Sequence[Block], sigma: Sigma) -> None:
+    """Refuse priors that do not suit their coefficients or each other. No row matters here."""
+    ones = np.ones(p + 1)
+    ledger = _Ledger(p, sigma, lambda: Spread(ones, ones, False, 1.0))
+    for prior, members in blocks:
+        if not prior.is_plain_normal or getattr(prior, "size", None):
+            prior.enter(ledger, members)
+
+
+class _Ledger:
+    def __init__(self, p: int, sigma: Sigma, spread: Callable[[], Spread]) -> None:
+        self.sigma, self._spread = sigma, spread
+        self.normal: dict[Unit, list[_Entry]] = {"data": [], "sigma": [], "tau": []}
+        self.centre: Centre | None = None
+        self.sampled: list[Mixed] = []
+        self.labels = ["flat"] * p
+
+    @cached_property
+    def spread(self) -> Spread:
+        spread = self._spread()
+        if not spread.sds[-1] > 0:
+            raise PriorError(
+                "Weak(), EmpiricalBayes() and Horseshoe() take their scale from the response, "
+                "which does not vary in these rows. Give Normal priors, or add rows."
+            )
+        return spread
+
+    def add_normal(
+        self, members: list[int], mean: Floats, spread: Floats, unit: Unit = "data"
+    ) -> None:
+        self.normal[unit].append((members, mean, spread))
+
+    def add_centre(self, mean: float, sd: float) -> None:
+        self.centre = Centre(self.spread.means[:-1], mean, sd)
+
+    def add_mixture(self, prior: ScaleMixture, members: list[int], units: Values = 1.0) -> None:
+        self.sampled.append(Mixed(prior, members, units))
+
+    def add_noise(self, prior: Univariate) -> None:
+        if self.sigma is not None:
+            raise PriorError(
+                "NormalInverseGamma includes the prior on sigma, so give it once and leave "
+                "sigma out. With a known sigma, use MultivariateNormal."
+            )
+        self.sigma = prior
+
+    def label(self, members: list[int], text: str) -> None:
+        for j in members:
+            self.labels[j] = text

@@ -1,144 +1,35 @@
-"""Priors on one number: a coefficient or, restricted to positive values, sigma."""
+"""Priors on one number: a coefficient or, restricted to positive values, sigma or an sd."""
 
 import math
-from abc import ABC, abstractmethod
-from dataclasses import dataclass, field, fields
-from numbers import Real
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
-from priorfit.errors import PriorError
+from priorfit.errors import EstimateError, PriorError
 from priorfit.numerics import Floats
-
-_POSITIVE = ("sd", "scale", "df", "rate", "shape", "log_sd")
-
-
-@dataclass(frozen=True)
-class Prior:
-    """Base of all priors."""
-
-    def text(self, digits: int = 6) -> str:
-        return repr(self)
-
-    def __str__(self) -> str:
-        return self.text()
-
-
-@dataclass(frozen=True)
-class Univariate(Prior, ABC):
-    """A density, which `lower` and `upper` restrict to an interval."""
-
-    lower: float | None = field(default=None, kw_only=True)
-    upper: float | None = field(default=None, kw_only=True)
-
-    short_name: ClassVar[str] = ""
-
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if name in ("lower", "upper") and value in (
-                None,
-                -math.inf if name == "lower" else math.inf,
-            ):
-                object.__setattr__(self, name, None)
-            else:
-                object.__setattr__(self, name, checked_number(self, name, value))
-        if not self.bounds[0] < self.bounds[1]:
-            raise PriorError(f"The bounds of {self!r} leave no values. Put lower below upper.")
-        if self.bounded and not isinstance(self, Horseshoe):
-            with np.errstate(divide="ignore"):
-                if self.log_mass() == -math.inf:
-                    raise PriorError(
-                        f"The bounds of {self!r} hold none of it. Move it inside them."
-                    )
-
-    @property
-    def bounds(self) -> tuple[float, float]:
-        return (
-            -math.inf if self.lower is None else self.lower,
-            math.inf if self.upper is None else self.upper,
-        )
-
-    @property
-    def bounded(self) -> bool:
-        return self.lower is not None or self.upper is not None
-
-    @property
-    def proper(self) -> bool:
-        return True
-
-    @property
-    def tail(self) -> float:
-        """The density falls as x^-(tail + 1), so its moments exist below this order."""
-        return math.inf
-
-    @property
-    def rise(self) -> float:
-        """Just above zero, the density goes as x^(rise - 1)."""
-        return 1.0
-
-    @abstractmethod
-    def log_density(self, x: Floats) -> Floats:
-        """Ignores the bounds, as `cdf` and `ppf` do."""
-
-    @abstractmethod
-    def cdf(self, x: Any) -> Floats: ...
-
-    @abstractmethod
-    def ppf(self, q: Any) -> Floats: ...
-
-    def log_mass(self) -> float:
-        """Return the log of the probability within the bounds."""
-        return float(np.log(self.cdf(self.bounds[1]) - self.cdf(self.bounds[0])))
-
-    def quantile(self, q: Floats) -> Floats:
-        """Return quantiles within the bounds."""
-        low, high = map(self.cdf, self.bounds)
-        return np.clip(self.ppf(low + q * (high - low)), *self.bounds)
-
-    def __repr__(self) -> str:
-        given = [
-            f.name
-            for f in sorted(fields(self), key=lambda f: bool(f.kw_only))
-            if getattr(self, f.name) is not None
-        ]
-        return f"{type(self).__name__}({', '.join(f'{k}={getattr(self, k)!r}' for k in given)})"
-
-    def text(self, digits: int = 6) -> str:
-        values = ", ".join(
-            f"{getattr(self, f.name):.{digits}g}" for f in fields(self) if not f.kw_only
-        )
-        name = (self.short_name or type(self).__name__) + (f"({values})" if values else "")
-        if self.lower is not None and self.upper is not None:
-            return f"{name} [{self.lower:.6g}, {self.upper:.6g}]"
-        return name + "".join(
-            f" {sign}{value:.6g}"
-            for sign, value in ((">", self.lower), ("<", self.upper))
-            if value is not None
-        )
-
-
-def checked_number(prior: Prior, name: str, value: Any) -> float:
-    family = type(prior).__name__
-    if not isinstance(value, Real) or not math.isfinite(value):
-        raise PriorError(
-            f"The {name} of a {family} prior must be a finite number, not {value!r}. "
-            "For no prior knowledge, use Flat()."
-        )
-    if name in _POSITIVE and not 1e-100 <= float(value) <= 1e100:
-        raise PriorError(
-            f"The {name} of a {family} prior must be positive (1e-100 to 1e100), not {value:g}. "
-            "Give a narrow prior for a value you are sure of, or Flat() for no prior knowledge."
-        )
-    return float(value)
+from priorfit.priors.prior import Ledger, ScaleMixture, Symmetric, Values
 
 
 @dataclass(frozen=True, repr=False)
-class Flat(Univariate):
-    """No prior knowledge: every value is equally plausible. With it, the MAP is the MLE."""
+class Flat(ScaleMixture):
+    """No prior knowledge: every value is equally plausible. With it, the MAP is the MLE.
+
+    >>> print(Flat(lower=0))
+    flat >0
+    """
 
     short_name = "flat"
+    loc = 0.0
+    scale = math.inf
+
+    def enter(self, ledger: Ledger, members: list[int]) -> None:
+        if self.bounded:
+            super().enter(ledger, members)
+
+    @property
+    def is_plain_normal(self) -> bool:
+        return not self.bounded
 
     @property
     def proper(self) -> bool:
@@ -151,39 +42,24 @@ class Flat(Univariate):
     def log_density(self, x: Floats) -> Floats:
         return np.zeros(np.shape(x))
 
-    def cdf(self, x: Any) -> Floats:
+    def cdf(self, x: Values) -> Floats:
         return np.asarray(x, dtype=float)
 
-    def ppf(self, q: Any) -> Floats:
+    def ppf(self, q: Values) -> Floats:
         return np.asarray(q, dtype=float)
 
+    def draw_precision(self, gap: Floats, random: np.random.Generator) -> Floats:
+        return self.mean_precision(gap)
 
-class Symmetric(Univariate):
-    """A location and a scale. Each is a normal whose precision is drawn from some distribution."""
-
-    loc: float
-    scale: float
-
-    def _lower_side(self) -> tuple[float, Floats, Floats]:
-        """Return a sign and the cdf at the bounds, mirrored to keep a far tail accurate."""
-        sign = -1.0 if self.bounds[0] > self.loc else 1.0
-        low, high = (self.cdf(self.loc + sign * (bound - self.loc)) for bound in self.bounds)
-        return sign, low, high
-
-    def log_mass(self) -> float:
-        _, low, high = self._lower_side()
-        return float(np.log(np.abs(high - low)))
-
-    def quantile(self, q: Floats) -> Floats:
-        sign, low, high = self._lower_side()
-        return np.clip(
-            self.loc + sign * (self.ppf(low + q * (high - low)) - self.loc), *self.bounds
-        )
+    def mean_precision(self, gap: Floats) -> Floats:
+        return np.zeros(gap.shape)
 
 
 @dataclass(frozen=True, repr=False)
 class Normal(Symmetric):
     """A normal prior with a mean and a standard deviation, both in the coefficient's own units.
+
+    About zero, its MAP is ridge regression.
 
     >>> print(Normal(6, 0.1), Normal(0, 2, lower=0))
     N(6, 0.1) N(0, 2) >0
@@ -191,7 +67,6 @@ class Normal(Symmetric):
 
     mean: float
     sd: float
-
     short_name = "N"
 
     @property
@@ -202,17 +77,38 @@ class Normal(Symmetric):
     def scale(self) -> float:  # type: ignore[override]
         return self.sd
 
+    def moved(self, loc: float, scale: float) -> "Normal":
+        return replace(self, mean=loc, sd=scale)
+
+    @property
+    def is_plain_normal(self) -> bool:
+        return not self.bounded
+
+    def enter(self, ledger: Ledger, members: list[int]) -> None:
+        if self.bounded:
+            ledger.add_mixture(self, members)
+        else:
+            size = len(members)
+            ledger.add_normal(members, np.full(size, self.mean), np.full(size, self.sd))
+        ledger.label(members, self.text())
+
     def log_density(self, x: Floats) -> Floats:
         return -0.5 * ((x - self.mean) / self.sd) ** 2 - math.log(self.sd * math.sqrt(2 * math.pi))
 
-    def cdf(self, x: Any) -> Floats:
+    def cdf(self, x: Values) -> Floats:
         return special.ndtr((x - self.mean) / self.sd)
 
-    def ppf(self, q: Any) -> Floats:
+    def ppf(self, q: Values) -> Floats:
         return self.mean + self.sd * special.ndtri(q)
 
+    def draw_precision(self, gap: Floats, random: np.random.Generator) -> Floats:
+        return self.mean_precision(gap)
 
-class HeavyTailed(Symmetric):
+    def mean_precision(self, gap: Floats) -> Floats:
+        return np.full(gap.shape, self.sd**-2)
+
+
+class _HeavyTailed(Symmetric):
     df: float
 
     @property
@@ -223,31 +119,39 @@ class HeavyTailed(Symmetric):
         norm = special.betaln(self.df / 2, 0.5) + math.log(self.scale * math.sqrt(self.df))
         return -(self.df + 1) / 2 * np.log1p(((x - self.loc) / self.scale) ** 2 / self.df) - norm
 
-    def cdf(self, x: Any) -> Floats:
+    def cdf(self, x: Values) -> Floats:
         return special.stdtr(self.df, (x - self.loc) / self.scale)
 
-    def ppf(self, q: Any) -> Floats:
+    def ppf(self, q: Values) -> Floats:
         return self.loc + self.scale * special.stdtrit(self.df, q)
+
+    def draw_precision(self, gap: Floats, random: np.random.Generator) -> Floats:
+        return random.chisquare(self.df + 1, gap.shape) / (self.df * self.scale**2 + gap**2)
+
+    def mean_precision(self, gap: Floats) -> Floats:
+        return (self.df + 1) / (self.df * self.scale**2 + gap**2)
 
 
 @dataclass(frozen=True, repr=False)
-class StudentT(HeavyTailed):
-    """Like a normal prior, but it gives way when the rows clearly disagree."""
+class StudentT(_HeavyTailed):
+    """Like a normal prior about `loc`, but it gives way when the rows clearly disagree.
+
+    >>> print(StudentT(3, 0, 2.5))
+    t(3, 0, 2.5)
+    """
 
     df: float
     loc: float
     scale: float
-
     short_name = "t"
 
 
 @dataclass(frozen=True, repr=False)
-class Cauchy(HeavyTailed):
-    """Student's t with one degree of freedom."""
+class Cauchy(_HeavyTailed):
+    """Student's t with one degree of freedom. On sigma or an sd, it is the half-Cauchy."""
 
     loc: float
     scale: float
-
     df = 1.0
 
 
@@ -261,25 +165,91 @@ class Laplace(Symmetric):
     def log_density(self, x: Floats) -> Floats:
         return -np.abs(x - self.loc) / self.scale - math.log(2 * self.scale)
 
-    def cdf(self, x: Any) -> Floats:
+    def cdf(self, x: Values) -> Floats:
         beyond = np.exp(-np.abs(x - self.loc) / self.scale) / 2
         return np.where(x < self.loc, beyond, 1 - beyond)
 
-    def ppf(self, q: Any) -> Floats:
+    def ppf(self, q: Values) -> Floats:
         return self.loc - self.scale * np.sign(q - 0.5) * np.log(2 * np.minimum(q, 1 - q))
+
+    def draw_precision(self, gap: Floats, random: np.random.Generator) -> Floats:
+        return random.wald(self.mean_precision(gap) * self.scale**2, 1.0) / self.scale**2
+
+    def mean_precision(self, gap: Floats) -> Floats:
+        return 1 / (self.scale * np.maximum(np.abs(gap), 1e-7 * self.scale))
+
+    @property
+    def kink(self) -> float:
+        return 1 / self.scale
 
 
 @dataclass(frozen=True, repr=False)
-class Horseshoe(Univariate):
+class Horseshoe(ScaleMixture):
     """For many coefficients of which few matter: b ~ N(0, local * global).
 
     Each coefficient's local scale is half-Cauchy(1). The global one, which the coefficients given
-    this prior share, is half-Cauchy(scale). The density is infinite at 0, so there is no MAP.
+    this prior share, is half-Cauchy(scale), in the data's units. Without a scale, it is
+    half-Cauchy(1) times each column's sd(y) / sd(x). The density is infinite at 0, so there is no
+    MAP.
     """
 
-    scale: float = 1.0
+    scale: float = None  # type: ignore[assignment]
+    loc = 0.0
+    has_density = False
 
-    def log_density(self, x: Any) -> Floats:
+    def enter(self, ledger: Ledger, members: list[int]) -> None:
+        if self.scale is not None:
+            super().enter(ledger, members)
+            return
+        units = ledger.spread.units[members]
+        ledger.add_mixture(replace(self, scale=1.0), members, units)
+        for j, unit in zip(members, units, strict=True):
+            ledger.label([j], replace(self, scale=unit).text(4))
+
+    def log_density(self, x: Values) -> Floats:
         raise PriorError("The horseshoe has no density in closed form. Use StudentT for this.")
 
     cdf = ppf = log_density  # type: ignore[assignment]
+
+    def log_joint(self, values: Floats) -> Floats:
+        """Given the global scale t, each is exp(z) E1(z) / (t sqrt(2 pi^3)), for z = b^2 / 2t^2."""
+        if any(0 < abs(bound) < math.inf for bound in self.bounds):
+            raise EstimateError("There is no evidence for a horseshoe with bounds other than 0.")
+        logs = np.log(np.abs(values) / self.scale + 1e-150)
+        # The global scale lies near the typical size, and more surely the more values there are.
+        steps = np.linspace(-1, 1, 41) * (2 + 12 / values.shape[1] ** 0.5)
+        table = np.linspace(-40, 40, 4001)
+        z = np.exp(2 * table) / 2
+        curve = np.log(np.where(z < 500, np.exp(z.clip(max=500)) * special.exp1(z), 1 / (z + 1)))
+        each = []
+        for t in np.add.outer(steps, logs.mean(axis=1) + 0.6):
+            given = np.interp(logs - t[:, None], table, curve).sum(axis=1) - values.shape[1] * t
+            each.append(given - np.log(np.pi * np.cosh(t)))
+        constant = np.log(self.scale * math.sqrt(2 * math.pi**3) / (2 if self.bounded else 1))
+        return (
+            special.logsumexp(each, axis=0) + np.log(steps[1] - steps[0]) - logs.shape[1] * constant
+        )
+
+    def draw_precision(self, gap: Floats, random: np.random.Generator) -> Floats:
+        raise PriorError("The horseshoe's precisions depend on its scales, which chains carry.")
+
+    def mean_precision(self, gap: Floats) -> Floats:
+        """That of its tails, which fall as gap^-2."""
+        return 2 / np.maximum(gap**2, 1e-200)
+
+    def sample(self, shape: tuple[int, ...], random: np.random.Generator) -> Floats:
+        draws, wanted = np.empty(shape), np.ones(shape[0], dtype=bool)
+        low, high = self.bounds
+        for _ in range(10_000):
+            own = (np.count_nonzero(wanted), shape[1])
+            scales = self.scale * random.standard_cauchy((own[0], 1)) * random.standard_cauchy(own)
+            values = scales * random.standard_normal(own)
+            if low >= 0 or high <= 0:
+                values = np.copysign(values, 1.0 if low >= 0 else -1.0)
+            draws[wanted] = values
+            wanted[:] = ((draws < low) | (draws > high)).any(axis=1)
+            if not wanted.any():
+                return draws
+        raise EstimateError(
+            f"The bounds of {self!r} hold too little of it to draw from. Widen them."
+        )

@@ -7,7 +7,9 @@ import numpy as np
 
 from priorfit.errors import PriorError
 from priorfit.numerics import Floats
-from priorfit.priors.distributions import Prior, checked_number
+from priorfit.priors.distributions import Normal
+from priorfit.priors.positive import SqrtInverseGamma
+from priorfit.priors.prior import Ledger, Prior, Unit, checked_number
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,13 @@ class Joint(Prior):
             )
         return np.full(size, self.mean), cov if cov.ndim == 2 else np.eye(size) * cov
 
+    def _enter_in(self, unit: Unit, ledger: Ledger, members: list[int]) -> None:
+        means, cov = self.sized(len(members))
+        ledger.add_normal(members, means, cov, unit)
+        times = "" if unit == "data" else f" {unit}"
+        for j, mean, variance in zip(members, means, np.diag(cov), strict=True):
+            ledger.label([j], f"joint N({mean:.4g}, {variance**0.5:.3g}{times})")
+
 
 @dataclass(frozen=True)
 class MultivariateNormal(Joint):
@@ -69,6 +78,13 @@ class MultivariateNormal(Joint):
 
     >>> prior = {("educ", "exper"): MultivariateNormal([0.06, 0.02], [[4e-4, 1e-5], [1e-5, 1e-4]])}
     """
+
+    @property
+    def is_plain_normal(self) -> bool:
+        return True
+
+    def enter(self, ledger: Ledger, members: list[int]) -> None:
+        self._enter_in("data", ledger, members)
 
 
 @dataclass(frozen=True)
@@ -86,6 +102,10 @@ class NormalInverseGamma(Joint):
         for name in ("shape", "scale"):
             object.__setattr__(self, name, checked_number(self, name, getattr(self, name)))
 
+    def enter(self, ledger: Ledger, members: list[int]) -> None:
+        ledger.add_noise(SqrtInverseGamma(self.shape, self.scale, lower=0))
+        self._enter_in("sigma", ledger, members)
+
 
 @dataclass(frozen=True)
 class Weak(Prior):
@@ -96,14 +116,37 @@ class Weak(Prior):
     """
 
     scale: float = 2.5
+    covers_intercept = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "scale", checked_number(self, "scale", self.scale))
 
+    def enter(self, ledger: Ledger, members: list[int]) -> None:
+        spread = ledger.spread
+        if spread.intercept and 0 in members:
+            centre = Normal(spread.means[-1], self.scale * spread.sds[-1])
+            ledger.add_centre(centre.mean, centre.sd)
+            ledger.label([0], centre.text(4))
+            members = [j for j in members if j != 0]
+        sds = self.scale * spread.units[members]
+        ledger.add_normal(members, np.zeros(len(members)), sds)
+        for j, sd in zip(members, sds, strict=True):
+            ledger.label([j], f"N(0, {sd:.4g})")
+
 
 @dataclass(frozen=True)
 class EmpiricalBayes(Prior):
-    """N(0, tau * sd(y) / sd(x)) on each slope, with the one tau that maximises the evidence."""
+    """Ridge regression that learns its penalty: N(0, tau * sd(y) / sd(x)) on each slope.
+
+    The slopes share one tau, which is integrated out under a half t(3, 0, 1) prior.
+    `Fit.components()` shows it.
+    """
+
+    def enter(self, ledger: Ledger, members: list[int]) -> None:
+        units = ledger.spread.units[members]
+        ledger.add_normal(members, np.zeros(len(members)), units, "tau")
+        for j, unit in zip(members, units, strict=True):
+            ledger.label([j], f"N(0, {unit:.3g} tau)")
 
 
 def _frozen(value: Any) -> Any:

@@ -1,19 +1,24 @@
-"""Priors that are only for sigma."""
+"""Priors that are only for positive numbers: sigma, an sd or a hyperparameter."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import Any
+from abc import abstractmethod
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 
 from priorfit.errors import PriorError
 from priorfit.numerics import Floats
-from priorfit.priors.distributions import Univariate
+from priorfit.priors.prior import Ledger, Univariate, Values
 
 
 class Positive(Univariate):
     """A density on positive numbers."""
+
+    for_coefficients = False
+
+    def enter(self, ledger: Ledger, members: list[int]) -> None:
+        raise PriorError(f"{self!r} is no prior for a coefficient. Use Normal with lower=0.")
 
     def text(self, digits: int = 6) -> str:
         return super().text(digits).removesuffix(" >0")
@@ -22,10 +27,12 @@ class Positive(Univariate):
 class _GammaPower(Positive):
     """The density of x where factor * x^power has the standard gamma distribution."""
 
+    one_peak_in_log = True
+
     @property
+    @abstractmethod
     def _gamma(self) -> tuple[float, float, int]:
         """The shape, the factor and the power."""
-        raise NotImplementedError
 
     @property
     def tail(self) -> float:
@@ -42,13 +49,13 @@ class _GammaPower(Positive):
         z = factor * x**power
         return shape * np.log(z) - z - special.gammaln(shape) + np.log(abs(power) / x)
 
-    def cdf(self, x: Any) -> Floats:
+    def cdf(self, x: Values) -> Floats:
         shape, factor, power = self._gamma
         with np.errstate(divide="ignore"):
             z = factor * np.maximum(x, 0.0) ** power
         return (special.gammainc if power > 0 else special.gammaincc)(shape, z)
 
-    def ppf(self, q: Any) -> Floats:
+    def ppf(self, q: Values) -> Floats:
         shape, factor, power = self._gamma
         z = (special.gammaincinv if power > 0 else special.gammainccinv)(shape, q)
         with np.errstate(divide="ignore", over="ignore"):
@@ -57,7 +64,7 @@ class _GammaPower(Positive):
 
 @dataclass(frozen=True, repr=False)
 class Exponential(_GammaPower):
-    """An exponential prior on sigma, whose mean is 1 / rate."""
+    """An exponential prior on sigma or an sd, whose mean is 1 / rate."""
 
     rate: float
 
@@ -68,7 +75,7 @@ class Exponential(_GammaPower):
 
 @dataclass(frozen=True, repr=False)
 class Gamma(_GammaPower):
-    """A gamma prior on sigma, whose mean is shape / rate."""
+    """A gamma prior on sigma, an sd or a hyperparameter, whose mean is shape / rate."""
 
     shape: float
     rate: float
@@ -91,7 +98,7 @@ class InverseGamma(_GammaPower):
 
 
 @dataclass(frozen=True, repr=False)
-class InverseGammaVariance(_GammaPower):
+class SqrtInverseGamma(_GammaPower):
     """The prior on sigma when sigma^2 is inverse gamma."""
 
     shape: float
@@ -106,10 +113,11 @@ class InverseGammaVariance(_GammaPower):
 
 @dataclass(frozen=True, repr=False)
 class LogNormal(Positive):
-    """A prior on sigma whose logarithm is normal with this mean and sd."""
+    """A prior on a positive number whose logarithm is normal with this mean and sd."""
 
     log_mean: float
     log_sd: float
+    one_peak_in_log = True
 
     @property
     def rise(self) -> float:
@@ -119,16 +127,10 @@ class LogNormal(Positive):
         z = (np.log(x) - self.log_mean) / self.log_sd
         return -0.5 * z**2 - np.log(x * self.log_sd * math.sqrt(2 * math.pi))
 
-    def cdf(self, x: Any) -> Floats:
+    def cdf(self, x: Values) -> Floats:
         with np.errstate(divide="ignore"):
             return special.ndtr((np.log(np.maximum(x, 0.0)) - self.log_mean) / self.log_sd)
 
-    def ppf(self, q: Any) -> Floats:
+    def ppf(self, q: Values) -> Floats:
         with np.errstate(over="ignore"):
             return np.exp(self.log_mean + self.log_sd * special.ndtri(q))
-
-
-def restricted_to_positive(prior: Univariate) -> Univariate:
-    if prior.bounds[1] <= 0:
-        raise PriorError(f"{prior!r} allows no positive sigma. Raise its upper bound.")
-    return replace(prior, lower=max(prior.bounds[0], 0.0))

@@ -1,4 +1,4 @@
-"""Priors written as text, on the command line and in saved fits."""
+"""Priors and kernels written as text, on the command line and in saved fits."""
 
 import ast
 import inspect
@@ -6,25 +6,18 @@ import re
 from typing import Any
 
 from priorfit.errors import PriorError, PriorfitError, suggestion
-from priorfit.priors.distributions import Cauchy, Flat, Horseshoe, Laplace, Normal, Prior, StudentT
-from priorfit.priors.joint import EmpiricalBayes, MultivariateNormal, NormalInverseGamma, Weak
-from priorfit.priors.positive import Exponential, Gamma, InverseGamma, LogNormal
+from priorfit.priors import distributions, joint, kernels, positive  # noqa: F401 (they define the families)
+from priorfit.priors.kernel import Basic, Combined, Kernel
+from priorfit.priors.prior import Prior, families
 
-_FAMILIES: dict[str, type[Prior]] = {
-    family.__name__.lower(): family
-    for family in (
-        *(Flat, Normal, StudentT, Cauchy, Laplace, Horseshoe),
-        *(MultivariateNormal, NormalInverseGamma, Weak, EmpiricalBayes),
-        *(Exponential, Gamma, InverseGamma, LogNormal),
-    )
-}
+_MATERNS = {"matern12": 0.5, "matern32": 1.5, "matern52": 2.5}
 _SHORT = {"n": "normal", "t": "studentt"}
 
 
 def is_prior(text: str) -> bool:
     """Say whether the text begins with the name of a prior, and is not just a word."""
     name, arguments = _split(text)
-    return name in _FAMILIES and (bool(arguments) or name in ("flat", "weak"))
+    return name in _families() and (bool(arguments) or name in ("flat", "weak"))
 
 
 def parse_prior(text: str) -> Prior:
@@ -34,9 +27,10 @@ def parse_prior(text: str) -> Prior:
     StudentT(df=3.0, loc=0.0, scale=2.5, lower=0.0)
     """
     name, arguments = _split(text)
-    if name not in _FAMILIES:
-        raise PriorError(f"Cannot read the prior {text[:60]!r}. {suggestion(name, _FAMILIES)}")
-    family = _FAMILIES[name]
+    known = _families()
+    if name not in known:
+        raise PriorError(f"Cannot read the prior {text[:60]!r}. {suggestion(name, known)}")
+    family = known[name]
     try:
         call = ast.parse("prior" + (arguments or "()"), mode="eval").body
         if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Name)):
@@ -58,7 +52,75 @@ def parse_prior(text: str) -> Prior:
         ) from None
 
 
+def _families() -> dict[str, type[Prior]]:
+    return {family.__name__.lower(): family for family in families(Prior)}
+
+
 def _split(text: str) -> tuple[str, str]:
     name, bracket, rest = text.strip().partition("(")
     name = re.sub(r"[\s_-]", "", name.lower())
     return _SHORT.get(name, name), bracket + rest
+
+
+def parse_kernel(text: str) -> Kernel:
+    """Read a kernel spelt as in Python, in any letter case. Only literal values are read.
+
+    >>> parse_kernel("matern32(t) + periodic(period=1) * se")
+    Matern(1.5, 't') + Periodic(period=1.0) * SquaredExponential()
+    """
+    try:
+        return _kernel(ast.parse(text.strip(), mode="eval").body)
+    except PriorfitError:
+        raise
+    except (
+        SyntaxError,
+        TypeError,
+        ValueError,
+        OverflowError,
+        RecursionError,
+        MemoryError,
+    ) as error:
+        detail = f" ({str(error).rpartition('() ')[2]})" * isinstance(error, TypeError)
+        raise PriorError(
+            f"Cannot read the kernel {text[:60]!r}{detail}. Write sums and products such as "
+            "se(length_scale=2) + periodic(period=1) * matern32."
+        ) from None
+
+
+def _kernel(node: ast.expr) -> Kernel:
+    match node:
+        case ast.BinOp(left, ast.Add() | ast.Mult() as sign, right):
+            return Combined(
+                "+" if isinstance(sign, ast.Add) else "*", _kernel(left), _kernel(right)
+            )
+        case ast.Name():
+            return _kernel(ast.Call(node, [], []))
+        case ast.Call(ast.Name(spelt), arguments, keywords):
+            name = spelt.lower().replace("_", "")
+            known = {
+                key: family
+                for family in families(Basic)
+                for key in (family.short_name, family.__name__.lower())
+            }
+            known["rbf"] = known["se"]
+            if name not in known | _MATERNS:
+                raise PriorError(
+                    f"There is no kernel {spelt!r}. {suggestion(name, known | _MATERNS)}"
+                )
+            given = [a.id if isinstance(a, ast.Name) else _value(a) for a in arguments]
+            options = {str(keyword.arg).lower(): _value(keyword.value) for keyword in keywords}
+            if name in _MATERNS:
+                name, given = "matern", [_MATERNS[name], *given]
+            return known[name](*given, **options)
+    raise ValueError
+
+
+def _value(node: ast.expr) -> Any:
+    match node:
+        case ast.List(items) | ast.Tuple(items):
+            return list(map(_value, items))
+        case ast.Call():
+            return parse_prior(ast.unparse(node))
+        case ast.BinOp(ast.Constant(int(a)), ast.Div(), ast.Constant(int(b))) if b:
+            return a / b
+    return ast.literal_eval(node)

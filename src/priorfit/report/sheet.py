@@ -31,7 +31,8 @@ class Sheet:
     def text(self) -> str:
         title = [line for text in self.title for line in wrapped(text)]
         notes = [line for text in self.notes for line in wrapped(text)]
-        parts = title, self._body(), self.second._body() if self.second else [], notes
+        tables = [own._body() for own in (self, self.second) if own and own.rows]
+        parts = title, *tables, notes
         return "\n\n".join("\n".join(part) for part in parts if part)
 
     def _body(self) -> list[str]:
@@ -72,7 +73,7 @@ class Sheet:
         return (
             '<div class="tex2jax_ignore mathjax_ignore">'
             f"<p>{'<br>'.join([f'<b>{first}</b>', *rest])}</p>"
-            f"{'<br>'.join(own._html_table() for own in (self, self.second) if own)}"
+            f"{'<br>'.join(own._html_table() for own in (self, self.second) if own and own.rows)}"
             f"<p>{'<br>'.join(map(html.escape, self.notes))}</p></div>"
         )
 

@@ -77,10 +77,10 @@ def legend(ax: Axes) -> Axes:
     return ax
 
 
-def curves(ax: Axes, table: Any, bayes: str = "posterior") -> None:
-    """Draw the columns `mle` and `bayes` along `x` with their bands, and the band for new rows."""
+def curves(ax: Axes, table: Any) -> None:
+    """Draw `mle` and `posterior` along `x` with their bands, and the band for new rows."""
     band(ax, table["x"], table["new_lower"], table["new_upper"], MAP, alpha=0.08, label="new rows")
-    for key, label, look in (("mle", "MLE", MLE), (bayes, bayes.replace("map", "MAP"), MAP)):
+    for key, label, look in (("mle", "MLE", MLE), ("posterior", "posterior", MAP)):
         band(ax, table["x"], table[f"{key}_lower"], table[f"{key}_upper"], look, alpha=0.2)
         ax.plot(table["x"], table[key], label=label, zorder=3 if key == "mle" else 2, **look)
     if table["x"].dtype.kind == "M":

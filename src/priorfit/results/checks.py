@@ -2,16 +2,17 @@
 
 import math
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from priorfit.data.source import Source
 from priorfit.inference.assumptions import Outcome, ResidualSums
+from priorfit.model.model import Model
+from priorfit.model.runs import Run
 from priorfit.report.sheet import Sheet, number, probability
-from priorfit.results.model import Model
-from priorfit.results.runs import Projection, Run, least_squares_basis
+from priorfit.results.residuals import Residuals, projection_of
 
 LEVEL = 0.05
 FEWEST_DF = 5
@@ -63,26 +64,20 @@ class Checks:
 
 
 def check_rows(model: Model, source: Source) -> Checks:
-    projection = Projection(model, least_squares_basis(model), None)
-    return checks_of(model, projection.reduce(source, residual_sums, ResidualSums.merge))
+    sums = projection_of(model).reduce(source, partial(_sums_of, model), ResidualSums.merge)
+    return checks_of(model, sums)
 
 
-def residual_sums(run: Run) -> ResidualSums:
-    model, root = run.model, run.noise**-0.5
-    e = run.residuals * root / (math.sqrt(model.fit.rss[0] / model.n) or 1.0)
-    level = run.places[model.effects.largest] if model.effects else np.zeros(len(e))
-    own = run.effect_variance + np.zeros(len(e))
-    return ResidualSums.of(e, run.combined[:, 1:], root, level.astype(float), own)
+def _sums_of(model: Model, run: Run) -> ResidualSums:
+    return Residuals.of(model, run).sums()
 
 
 def checks_of(model: Model, sums: ResidualSums) -> Checks:
-    df, names = (
-        int(model.fit.df[0]),
-        (
-            ("normality", "Jarque-Bera"),
-            ("equal variance", "Breusch-Pagan"),
-            ("independence", "Durbin-Watson"),
-        ),
+    df = int(model.fit.df[0])
+    names = (
+        ("normality", "Jarque-Bera"),
+        ("equal variance", "Breusch-Pagan"),
+        ("independence", "Durbin-Watson"),
     )
     if df < FEWEST_DF or not model.fit.rss[0]:
         why = "The fit is perfect" if df >= FEWEST_DF else "There are too few rows"
@@ -123,6 +118,8 @@ def _equal_variance(model: Model, sums: ResidualSums) -> _Verdict:
     if math.isnan(outcome.p):
         return math.nan, math.nan, None, "There is nothing for the variance to change with."
     remedy = "Use errors='HC3' (--errors HC3), give weights, or transform the response."
+    if model.term:
+        remedy = "Give weights, or transform the response."
     if model.robust:
         remedy = "The MLE's errors allow for that. For the posterior, give weights or transform."
     fine, fault = (
@@ -133,12 +130,14 @@ def _equal_variance(model: Model, sums: ResidualSums) -> _Verdict:
 
 
 def _independence(model: Model, sums: ResidualSums) -> _Verdict:
-    outcome = sums.durbin_watson(int(model.fit.df[0]))
+    outcome = sums.durbin_watson(model.n if model.term else int(model.fit.df[0]))
     fault = f"Neighbouring rows have correlated residuals ({outcome.size:.2f})"
     remedy = (
         "For rows in time order use errors='HAC' (--errors HAC); for rows in groups use cluster= "
         "or add the group. If the rows are sorted by the response, shuffle them and check again."
     )
+    if model.term:
+        remedy = "Let the model follow more: add a slope by group, or a rougher kernel."
     if model.robust and model.robust.kind in ("HAC", "cluster"):
         remedy = "The MLE's errors can allow for that, but the posterior does not."
     return _verdict(outcome, 0.05, "Neighbouring rows look independent.", fault, remedy)

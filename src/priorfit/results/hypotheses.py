@@ -9,11 +9,21 @@ from scipy.linalg import null_space, solve_triangular
 
 from priorfit.design.formula import term_label
 from priorfit.errors import EstimateError, listing
-from priorfit.inference import wald
+from priorfit.inference.wald import (
+    Increments,
+    Wald,
+    given_others,
+    increments,
+    restricted,
+    sequential,
+    tail_probability,
+)
+from priorfit.model.model import Model
 from priorfit.numerics import Floats
 from priorfit.report.sheet import number
-from priorfit.results.model import Model
 from priorfit.results.statements import equations
+
+_ALL = "all slopes = 0"
 
 
 @dataclass(frozen=True)
@@ -28,11 +38,11 @@ class FTest:
     sum_sq: float  # what the hypothesis adds to the RSS
 
     @classmethod
-    def of(cls, hypothesis: str, model: Model, increments: Floats) -> "FTest":
-        df, residual = increments.shape[1], float(model.inference.df[0])
-        f = float(increments[1].mean()) if df else math.nan
-        p = wald.tail_probability(f, df, residual)
-        return cls(hypothesis, f, df, residual, p, float(increments[0].sum()))
+    def of(cls, hypothesis: str, wald: Wald, found: Increments) -> "FTest":
+        df, residual = len(found.squares), wald.joint_df(found.loadings)
+        f = float(found.statistics.mean()) if df else math.nan
+        p = tail_probability(f, df, residual)
+        return cls(hypothesis, f, df, residual, p, float(found.squares.sum()))
 
     def __repr__(self) -> str:
         if math.isnan(self.f):
@@ -49,14 +59,14 @@ class FTest:
 
 def linear_test(model: Model, text: str) -> FTest:
     rows, values = restrictions(model, text)
-    return FTest.of(text, model, wald.restricted(model.fit, model.inference, rows, values))
+    return FTest.of(text, model.wald, restricted(model.wald, rows, values))
 
 
 def restrictions(model: Model, text: str) -> tuple[Floats, Floats]:
     """Return independent equations rows @ b = values."""
     fit, names = model.fit, np.array(model.coding.names, dtype=object)
-    terms = {term: own & ~fit.aliased[0] for term, own in model.term_columns.items()}
-    rows, values = equations(text, model.coding.names, terms)
+    terms = {term: own & ~fit.aliased[0] for term, own in model.regression.term_columns.items()}
+    rows, values = equations(text, model.coefficient_names, terms)
     if len(absent := names[fit.aliased[0] & rows.any(axis=0)]):
         raise EstimateError(f"There is no MLE of {listing(absent)} to test. Leave it out.")
     kept = _independent(rows)
@@ -79,25 +89,24 @@ def _independent(rows: Floats) -> list[int]:
 
 def overall_test(model: Model) -> FTest:
     """Test the model against a constant if its columns span one, and otherwise against zero."""
-    fit, inference, whole = model.fit, model.inference, model.whole
+    fit, wald, whole = model.fit, model.wald, model.regression.whole
     centred, kept = bool(fit.spans_constant[0]), np.flatnonzero(~fit.aliased[0])
-    if not inference.robust:
+    if not wald.robust:
         df = model.n - int(fit.df[0]) - centred
         explained = max((whole.centred_ss if centred else whole.total_ss)[0] - fit.rss[0], 0.0)
-        variance = inference.scale[0] ** 2 or np.nan
-        parts = np.outer([explained, explained / variance], np.ones(df) / max(df, 1))
-    elif model.coding.intercept or not centred:
-        parts = wald.increments(
-            inference, fit.inverse_root[0, kept[centred:]], fit.coef[0, kept[centred:]]
-        )
+        variance = wald.scale[0] ** 2 or np.nan
+        f, residual = explained / variance / df if df else math.nan, float(wald.df[0])
+        return FTest(_ALL, f, df, residual, tail_probability(f, df, residual), explained)
+    if model.coding.intercept or not centred:
+        parts = increments(wald, fit.inverse_root[0, kept[centred:]], fit.coef[0, kept[centred:]])
     else:  # whitened, the constant is W' X' 1, and the hypothesis is all that is across it
         root = fit.inverse_root[0][kept]
-        across = null_space([model.moments.means_and_sds()[0][kept] @ root[:, kept]]).T
+        across = null_space([model.regression.moments.means_and_sds()[0][kept] @ root[:, kept]]).T
         loadings = np.zeros((len(across), root.shape[1]))
         loadings[:, kept] = across
         gaps = across @ solve_triangular(root[:, kept], fit.coef[0, kept])
-        parts = wald.increments(inference, loadings, gaps)
-    return FTest.of("all slopes = 0", model, parts)
+        parts = increments(wald, loadings, gaps)
+    return FTest.of(_ALL, wald, parts)
 
 
 def anova_table(model: Model, kind: int | str) -> pd.DataFrame:
@@ -106,38 +115,44 @@ def anova_table(model: Model, kind: int | str) -> pd.DataFrame:
             f"The type of an ANOVA is 1 (each term after those before it) or 2 (after all that do "
             f"not contain it), not {kind!r}. For other comparisons, use mle.test."
         )
-    fit, inference, terms = model.fit, model.inference, model.term_columns
+    fit, wald, terms = model.fit, model.wald, model.regression.term_columns
     if spelt in ("1", "I"):
-        each = wald.sequential(fit, inference, np.array(model.coding.terms) != "Intercept")
-        parts = [each[:, own & ~fit.aliased[0]] for own in terms.values()]
+        parts = sequential(wald, list(terms.values()))
     else:
-        means, sds = model.moments.means_and_sds()
+        means, sds = model.regression.moments.means_and_sds()
         sizes = np.where(sds > 0, sds, np.where(means != 0, np.abs(means), 1.0))[:-1]
         variables = {term_label(term): set(term) for term in model.design.formula.terms}
         crossed, parts = [term for term in terms if len(variables[term]) > 1], []
         for term, own in terms.items():
             higher = [terms[other] for other in crossed if variables[other] > variables[term]]
             above = np.logical_or.reduce([own & False, *higher])
-            parts.append(wald.given_others(fit, inference, own, above, sizes))
-    tests = [FTest.of(term, model, own) for term, own in zip(terms, parts, strict=True)]
-    return anova_frame(
-        [*terms, "Residuals"],
-        [*((t.df, t.sum_sq, t.f, t.p) for t in tests), (fit.df[0], fit.rss[0], np.nan, np.nan)],
-    )
-
-
-def anova_frame(labels: list[str], rows: list[tuple[int, float, float, float]]) -> pd.DataFrame:
-    df, sum_sq, f, p = map(np.array, zip(*rows, strict=True))
+            parts.append(given_others(fit, wald, own, above, sizes))
+    tests = [FTest.of(term, wald, own) for term, own in zip(terms, parts, strict=True)]
+    labels, rows = [*terms], [(t.df, t.sum_sq, t.f, t.p) for t in tests]
+    if not model.term:
+        labels.append("Residuals")
+        rows.append((fit.df[0], fit.rss[0], np.nan, np.nan))
+    df, sum_sq, f, p = (np.array([row[i] for row in rows]) for i in range(4))
     mean_sq = sum_sq / np.where(df > 0, df, np.nan)
     columns = {"df": df, "sum_sq": sum_sq, "mean_sq": mean_sq, "f": f, "p": p}
+    if model.term:  # each test has its own
+        columns["df_residual"] = np.array([test.df_residual for test in tests])
     return pd.DataFrame(columns, pd.Index(labels, name="term"))
 
 
 def inflation(model: Model) -> "pd.Series[float]":
-    """Return 1 / (1 - R2) for each column regressed on the others."""
-    fit, moments = model.fit, model.overall
-    means, sds = moments.means_and_sds()
-    variances = sds**2 * (model.n - 1) / model.n + (0 if moments.intercept else means**2)
-    found = fit.unit_se()[0] ** 2 * variances[:-1] * moments.gram.high[0, 0, 0]
+    """Return 1 / (1 - R2) for each column regressed on the others, as the model weighs the rows."""
+    fit, moments = model.fit, model.regression.overall
+    slopes = np.flatnonzero(~fit.aliased[0])[int(moments.intercept) :]
+    found = np.full(len(model.coding.names), np.nan)
+    if not model.term:
+        means, sds = moments.means_and_sds()
+        variances = sds**2 * (model.n - 1) / model.n + (0 if moments.intercept else means**2)
+        found = fit.unit_se()[0] ** 2 * variances[:-1] * moments.gram.high[0, 0, 0]
+    elif len(slopes):
+        root = model.wald.root[0, slopes]
+        root = root / np.linalg.norm(root, axis=1, keepdims=True)
+        found[slopes] = np.diag(np.linalg.inv(root @ root.T))
     found[fit.directions[0, :-1][:, fit.aliased[0]].any(axis=1)] = np.inf
-    return model.series(found, "vif").iloc[int(moments.intercept) :]
+    index = pd.Index(model.coding.names, name="term")
+    return pd.Series(found, index, name="vif").iloc[int(moments.intercept) :]

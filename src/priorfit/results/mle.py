@@ -1,42 +1,90 @@
 """`Fit.mle`."""
 
 import math
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
+from priorfit.errors import EstimateError
+from priorfit.inference.posterior import Draws
+from priorfit.inference.wald import tail_levels
+from priorfit.numerics import Floats
+from priorfit.results import prediction
+from priorfit.results.estimate import PointEstimate, leads
 from priorfit.results.hypotheses import FTest, anova_table, inflation, linear_test, overall_test
-from priorfit.results.new_rows import RowMap
-from priorfit.results.prediction import Predicting, likelihood_predictor
-from priorfit.results.view import View
+from priorfit.results.rows import RowMap
 
 
-class LikelihoodEstimate(View, Predicting):
-    """Least squares, which ignores the priors. NaN marks what does not exist; see `Fit.notes`."""
+class LikelihoodEstimate(PointEstimate):
+    """The maximum of the likelihood, which ignores the priors: least squares, REML or ML.
+
+    NaN marks what does not exist, such as R squared in a mixed model; see `Fit.notes`.
+    """
 
     @property
     def coef(self) -> "pd.Series[float]":
-        return self._model.series(self._model.inference.coef[0], "mle")
+        """The coefficients. A Gaussian process lists its hyperparameters first."""
+        return self._series("mle", self._model.wald.coef[0], self._leading)
 
     @property
     def se(self) -> "pd.Series[float]":
         """Standard errors: robust if that was asked for, or else from the known sigma if any."""
-        return self._model.series(self._model.inference.se[0], "se")
+        return self._series("se", self._model.wald.se[0], self._leading * self._log_sds)
 
     @property
     def t(self) -> "pd.Series[float]":
-        return self._model.series(self._model.inference.t()[0], "t")
+        """Each coefficient over its standard error."""
+        return self._series("t", self._model.wald.t()[0])
 
     @property
     def p(self) -> "pd.Series[float]":
         """Two-sided p-values for a coefficient of zero."""
-        return self._model.series(self._model.inference.p()[0], "p")
+        return self._series("p", self._model.wald.p()[0])
 
     @property
     def cov(self) -> pd.DataFrame:
-        inference = self._model.inference
-        cov = inference.covariance(self._model.fit.inverse_root[0, :-1])
-        return self._model.square(cov, np.isfinite(inference.se[0]))
+        """The covariance of `coef`. That between hyperparameters is not estimated, and is NaN."""
+        wald, se = self._model.wald, self.se
+        count = len(self._model.coefficient_names)
+        cov, first = np.diag(se.to_numpy() ** 2), len(se) - count
+        cov[:first, :first] = np.where(np.eye(first), cov[:first, :first], np.nan)
+        cov[first:, first:] = wald.covariance(wald.root[0, :count])
+        return self._square(cov, se)
+
+    @property
+    def method(self) -> str:
+        """Either "ML", or "REML" for the restricted likelihood of a mixed model."""
+        return self._model.term.maximum.method if self._model.term else "ML"
+
+    @property
+    def converged(self) -> bool:
+        """Whether the search ended at a peak. Least squares needs none."""
+        return self._model.term.maximum.converged if self._model.term else True
+
+    @property
+    def jitter(self) -> float:
+        """The variance that was added to each row to make a covariance factorise; mostly 0."""
+        return self._model.term.maximum.state.jitter if self._model.term else 0.0
+
+    @cached_property
+    def _parameters(self) -> Floats:
+        model = self._model
+        found = [*model.term.maximum.components] if model.term else []
+        if len(model.parameter_names) > len(found) + 1:  # tau, where the evidence is highest
+            best = replace(model.density, flat=True).peaks[0].x
+            found.append(math.exp(best[-1]) if best[-1] > -9 else 0.0)
+        return np.array([*found, model.known_sigma or self.sigma])
+
+    @property
+    def _log_sds(self) -> Floats | float:
+        model = self._model
+        if not (model.term and leads(model)):
+            return np.nan
+        found = model.term.maximum.log_sds
+        return np.insert(found, [-1] * (len(model.parameter_names) - len(found)), np.nan)
 
     @property
     def errors(self) -> str:
@@ -45,44 +93,61 @@ class LikelihoodEstimate(View, Predicting):
 
     def interval(self, level: float = 0.95) -> pd.DataFrame:
         """Return confidence intervals, as columns `lower` and `upper`."""
-        lower, upper = self._model.inference.interval(level)
-        return self._model.frame({"lower": lower[0], "upper": upper[0]})
+        ends = zip(
+            ("lower", "upper"), self._model.wald.interval(level), tail_levels(level), strict=True
+        )
+        # A hyperparameter's interval is even about its logarithm.
+        columns = {
+            name: self._series(name, own[0], self._leading * np.exp(ndtri(tail) * self._log_sds))
+            for name, own, tail in ends
+        }
+        return pd.DataFrame(columns)
 
     @property
-    def df(self) -> int:
-        """Residual degrees of freedom."""
+    def df(self) -> "int | pd.Series[float]":
+        """Residual degrees of freedom. In a mixed model, Satterthwaite's for each coefficient."""
+        model = self._model
+        return self._series("df", model.wald.coef_df[0]) if model.term else self._spare
+
+    @property
+    def _spare(self) -> int:
         return int(self._model.fit.df[0])
 
     @property
     def rss(self) -> float:
-        """The (weighted) residual sum of squares."""
-        return float(self._model.fit.rss[0])
+        """The (weighted) residual sum of squares of least squares."""
+        return math.nan if self._model.term else float(self._model.fit.rss[0])
 
     @property
     def sigma(self) -> float:
-        """sqrt(RSS / df): what the residuals say, whether or not sigma is known."""
-        return math.sqrt(self.rss / self.df) if self.df > 0 else math.nan
+        """The noise sd. For least squares it is sqrt(RSS / df), whether or not sigma is known."""
+        if self._model.term:
+            return float(self._model.term.maximum.state.sigma[0])
+        return math.sqrt(self.rss / self._spare) if self._spare > 0 else math.nan
 
     @property
     def sigma_ml(self) -> float:
-        """sqrt(RSS / n), which maximises the likelihood."""
+        """sqrt(RSS / n), which maximises the likelihood of least squares."""
         return math.sqrt(self.rss / self._model.n)
 
     @property
     def r2(self) -> float:
         """R squared: about the mean if the columns span a constant, and about zero if not."""
         total, df = self._explained()
-        return (max(1 - self.rss / total, 0.0) if df else 0.0) if total else math.nan
+        if self._model.term or not total:
+            return math.nan
+        return max(1 - self.rss / total, 0.0) if df else 0.0
 
     @property
     def adj_r2(self) -> float:
+        """R squared, adjusted for the number of coefficients."""
         df = self._explained()[1]
-        return 1 - (1 - self.r2) * (self.df + df) / self.df if self.df > 0 else math.nan
+        return 1 - (1 - self.r2) * (self._spare + df) / self._spare if self._spare > 0 else math.nan
 
     @property
     def r2_within(self) -> float:
         """R squared once any absorbed fixed effects are taken out of the response."""
-        if not self._model.effects:
+        if not self._model.regression.effects:
             return self.r2
         total = self._model.fit.centred_ss[0]
         return max(1 - self.rss / total, 0.0) if total else math.nan
@@ -90,20 +155,22 @@ class LikelihoodEstimate(View, Predicting):
     @property
     def f(self) -> float:
         """The F statistic of the model against the baseline that `r2` uses."""
-        return overall_test(self._model).f
+        return math.nan if self._model.term else overall_test(self._model).f
 
     @property
     def f_p(self) -> float:
-        return overall_test(self._model).p
+        """The p-value of `f`."""
+        return math.nan if self._model.term else overall_test(self._model).p
 
     @property
     def aic(self) -> float:
-        """As in R, an estimated sigma counts as a parameter."""
-        return 2 * self._parameters() - 2 * self.loglik
+        """As in R, an estimated sigma counts as a parameter. It is always by ML, never REML."""
+        return 2 * self._size - 2 * self._ml_loglik
 
     @property
     def bic(self) -> float:
-        return math.log(self._model.n) * self._parameters() - 2 * self.loglik
+        """The Bayesian information criterion, with parameters counted as for `aic`."""
+        return math.log(self._model.n) * self._size - 2 * self._ml_loglik
 
     @property
     def vif(self) -> "pd.Series[float]":
@@ -118,27 +185,54 @@ class LikelihoodEstimate(View, Predicting):
         """Return `df`, `sum_sq`, `mean_sq`, `f` and `p` for each term and the residuals.
 
         Type 1 tests each term after those before it, and type 2 after all that do not contain it.
+        With group effects or a kernel, each is a Wald test with its own `df_residual`.
         """
         return anova_table(self._model, type)
 
     @property
     def loglik(self) -> float:
-        """The maximised log-likelihood, at the known sigma if there is one."""
-        n, sigma = self._model.n, self._model.known_sigma or self.sigma_ml
-        if not sigma:
-            return math.nan
-        misfit = n * math.log(2 * math.pi * sigma**2) + self.rss / sigma**2
-        return float(self._model.summary.log_weight[0] - misfit) / 2
+        """The maximised log-likelihood, at the known sigma if there is one.
+
+        Under REML it is the restricted one, which compares only fits with the same fixed terms.
+        """
+        model = self._model
+        if model.term:
+            return model.term.maximum.loglik
+        return self._linear_loglik(model.known_sigma or self.sigma_ml)
+
+    @property
+    def _ml_loglik(self) -> float:
+        return self._model.term.ml_loglik() if self._model.term else self.loglik
 
     def _explained(self) -> tuple[float, int]:
         """Return the baseline's sum of squares, and the degrees of freedom the model adds to it."""
-        fit = self._model.whole
+        fit = self._model.regression.whole
         centred = bool(fit.spans_constant[0])
         total = fit.centred_ss[0] if centred else fit.total_ss[0]
-        return float(total), self._model.n - self.df - centred
+        return float(total), self._model.n - self._spare - centred
 
-    def _parameters(self) -> int:
-        return self._model.n - self.df + (not self._model.known_sigma)
+    @property
+    def _size(self) -> int:
+        """The number of parameters that were estimated."""
+        model = self._model
+        return (
+            model.term.maximum.size
+            if model.term
+            else model.n - self._spare + (not model.known_sigma)
+        )
 
     def _predictor(self, level: float) -> RowMap:
-        return likelihood_predictor(self._model, level)
+        return prediction.likelihood_predictor(self._model, level)
+
+    def _row_draws(self, count: int, random: np.random.Generator) -> RowMap:
+        model, wald, aliased = self._model, self._model.wald, self._model.fit.aliased[0]
+        if term := model.term:
+            states = [prediction.own_state(term.maximum.state)]
+            return prediction.draws_of_states(model, states, term.basis, aliased, count, random)
+        if np.isnan(df := min(wald.df[0], 1e15)):
+            raise EstimateError("The rows leave no degrees of freedom to draw with. Give sigma.")
+        ratios = np.sqrt(df / random.chisquare(df, (count, 1)))  # which make the errors Student's t
+        cov = wald.covariance(np.eye(wald.root.shape[2]))
+        errors = random.multivariate_normal(np.zeros(len(cov)), cov, count, check_valid="ignore")
+        draws = Draws(wald.centre + ratios * errors @ wald.root[0].T, wald.scale * ratios)
+        return prediction.draws_of_rows(model, draws, aliased, random)

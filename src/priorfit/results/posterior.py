@@ -1,195 +1,339 @@
 """`Fit.map` and `Fit.posterior`."""
 
-import math
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, overload
 
 import numpy as np
 import pandas as pd
 
 from priorfit.errors import EstimateError, listing
-from priorfit.estimate.prior_draws import sample_prior
-from priorfit.estimate.sampled import Sampled
-from priorfit.estimate.solution import Distributions
+from priorfit.inference.conflict import conflict
+from priorfit.inference.posterior import Draws, Posterior
+from priorfit.inference.sampled import Sampled
 from priorfit.inference.wald import check_level, tail_levels
 from priorfit.numerics import Floats
-from priorfit.results.draws import Seed, arviz_data, draws_frame, generator
-from priorfit.results.model import Model
-from priorfit.results.new_rows import RowMap
-from priorfit.results.prediction import Predicting, posterior_predictor, predictive_draws
-from priorfit.results.scores import require_proper
+from priorfit.numerics.mixture import Marginals
+from priorfit.results import prediction
+from priorfit.results.estimate import (
+    Estimate,
+    PointEstimate,
+    Seed,
+    draws_frame,
+    generator,
+    index_of,
+    leads,
+    listed,
+)
+from priorfit.results.rows import RowMap
 from priorfit.results.statements import event, read_statement
-from priorfit.results.view import View
+from priorfit.scan.inputs import Data, PerRow
+
+if TYPE_CHECKING:
+    import xarray
+
+_JOINT_DRAWS = 40_000  # for what combines coefficients with other parameters
 
 
-class ModeEstimate(View):
-    """The maximum of the coefficients' posterior, with sigma integrated out.
+def parameter_marginals(posterior: Posterior, weights: Floats | None = None) -> Marginals:
+    """Return those of the components and sigma, or of one weighted sum of them."""
+    values, chances = posterior.parameters
+    values = values.T if weights is None else (values @ weights)[None]
+    tail = np.full((1, len(values)), np.inf)
+    if weights is None or weights[-1]:
+        tail[0, -1] = posterior.tail[0]
+    first = values[:, 0]  # which keeps a parameter that is fixed exact
+    return Marginals(first[None], chances[None], (values - first[:, None])[None], None, 1.0, tail)
 
-    It is NaN under a horseshoe prior, which has no finite mode.
+
+def parameter_quantiles(posterior: Posterior, levels: Sequence[float]) -> list[Floats]:
+    found = [own[0] for own in parameter_marginals(posterior).quantiles(levels)]
+    for own, level in zip(found, levels, strict=True):
+        own[-1] = posterior.sigma_quantile(level)[0]
+    return found
+
+
+class ModeEstimate(PointEstimate):
+    """The highest peak of the posterior.
+
+    In a linear model it is that of the coefficients, with sigma integrated out. With group effects,
+    a kernel or a learnt prior, it is the mode of the logs of their scales, and the coefficients
+    there. The coefficients are NaN under a horseshoe prior, which has no finite mode.
     """
 
     @property
+    def _parameters(self) -> Floats:
+        return self._model.posterior.mode
+
+    @property
     def coef(self) -> "pd.Series[float]":
-        return self._model.series(self._model.solution.map()[0], "map")
+        """The coefficients. A Gaussian process lists its hyperparameters first."""
+        return self._series("map", self._model.posterior.map()[0], self._leading)
 
     @property
     def peaks(self) -> pd.DataFrame:
-        """Every local maximum, one per column, with the highest (the MAP) first."""
-        _, modes = self._model.solution.peaks
-        return self._model.frame({f"peak {i + 1}": mode for i, mode in enumerate(modes)})
+        """The coefficients at every local maximum, one per column, with the highest first."""
+        posterior = self._model.posterior
+        pairs = zip(posterior.peaks[1], posterior.parameters_at_peaks, strict=True)
+        found = {f"peak {i + 1}": listed(self._model, *pair) for i, pair in enumerate(pairs)}
+        return pd.DataFrame(found, index_of(self._model))
+
+    @property
+    def sigma(self) -> float:
+        """The noise sd, at the mode of its logarithm."""
+        return float(self._parameters[-1])
+
+    @property
+    def loglik(self) -> float:
+        """The log likelihood at these `hyperparameters`, with the coefficients at their maximum."""
+        return self.loglik_at({})
+
+    @property
+    def converged(self) -> bool:
+        """Whether the search ended at a peak."""
+        return self._model.posterior.mode_converged
+
+    @property
+    def jitter(self) -> float:
+        """The variance that was added to each row to make a covariance factorise; mostly 0."""
+        state = self._model.posterior.state_at_mode
+        return state.solver.jitter if state else 0.0
+
+    def interval(self, level: float = 0.95) -> pd.DataFrame:
+        """Return the posterior's central credible intervals, as columns `lower` and `upper`."""
+        return PosteriorEstimate(self._model).interval(level)
+
+    def _predictor(self, level: float) -> RowMap:
+        return prediction.mode_predictor(self._model, level)
+
+    def _row_draws(self, count: int, random: np.random.Generator) -> RowMap:
+        model, posterior = self._model, self._model.posterior
+        if leads(model) and (state := posterior.state_at_mode) and state.root is not None:
+            own = posterior.row_basis, posterior.undetermined
+            return prediction.draws_of_states(model, [state], *own, count, random)
+        return PosteriorEstimate(model)._row_draws(count, random)
 
 
-class NoiseEstimate(View):
+@dataclass(frozen=True, eq=False)
+class NoiseEstimate:
     """The posterior of sigma. A known sigma is a single point."""
+
+    _posterior: Posterior
 
     @property
     def mean(self) -> float:
-        sigma, weights = self._model.solution.grid
-        return float(sigma[0] @ weights[0]) if self._model.solution.tail[0] > 1 else math.nan
+        """Its posterior mean."""
+        return float(parameter_marginals(self._posterior).mean()[0, -1])
 
     @property
     def sd(self) -> float:
-        sigma, weights = self._model.solution.grid
-        variance = (sigma[0] - self.mean) ** 2 @ weights[0]
-        return math.sqrt(variance) if self._model.solution.tail[0] > 2 else math.nan
+        """Its posterior standard deviation."""
+        return float(parameter_marginals(self._posterior).sd()[0, -1])
 
-    def quantile(self, q: float | Sequence[float]) -> Any:
+    @overload
+    def quantile(self, q: float) -> float: ...
+    @overload
+    def quantile(self, q: Sequence[float]) -> "pd.Series[float]": ...
+    def quantile(self, q: float | Sequence[float]) -> "float | pd.Series[float]":
         """Return a number for one level, and a Series for several."""
-        values = {
-            level: float(self._model.solution.sigma_quantile(level)[0]) for level in _levels(q)
-        }
+        values = {level: float(self._posterior.sigma_quantile(level)[0]) for level in _levels(q)}
         return pd.Series(values, name="sigma") if np.ndim(q) else values.popitem()[1]
 
+    def __repr__(self) -> str:
+        return "<NoiseEstimate: mean, quantile, sd>"
 
-class PosteriorEstimate(View, Predicting):
-    """The posterior of the coefficients. NaN marks what does not exist; see `Fit.notes`."""
+
+class PosteriorEstimate(Estimate):
+    """The posterior of the coefficients, with every other parameter integrated out.
+
+    A Gaussian process lists its hyperparameters first. NaN marks what does not exist; see
+    `Fit.notes`.
+    """
 
     @property
     def mean(self) -> "pd.Series[float]":
-        posterior = self._model.solution
-        return self._model.series(posterior.blanked(posterior.coefficients.mean())[0], "mean")
+        """Posterior means."""
+        posterior = self._model.posterior
+        first = parameter_marginals(posterior).mean()[0] if leads(self._model) else np.nan
+        return self._series("mean", posterior.blanked(posterior.coefficients.mean())[0], first)
 
     @property
     def sd(self) -> "pd.Series[float]":
-        posterior = self._model.solution
-        return self._model.series(posterior.blanked(posterior.coefficients.sd())[0], "sd")
+        """Posterior standard deviations."""
+        posterior = self._model.posterior
+        first = parameter_marginals(posterior).sd()[0] if leads(self._model) else np.nan
+        return self._series("sd", posterior.blanked(posterior.coefficients.sd())[0], first)
 
     @property
     def cov(self) -> pd.DataFrame:
-        covariance = self._model.solution.covariance()[:-1, :-1]
-        return self._model.square(covariance, self.sd.notna().to_numpy())
+        """The posterior covariance matrix."""
+        sd, count = self.sd, len(self._model.coefficient_names)
+        cov, first = np.empty((len(sd), len(sd))), len(sd) - count
+        if first:
+            cov[:] = self.sample(_JOINT_DRAWS, 0).corr().fillna(0.0) * np.outer(sd, sd)
+        cov[first:, first:] = self._model.posterior.covariance()[:count, :count]
+        return self._square(cov, sd)
 
     @property
     def share(self) -> "pd.Series[float]":
         """The prior's share of each estimate, from 0 (flat) to 1 (the rows say nothing)."""
-        return self._model.series(self._model.solution.share()[0], "share")
+        return self._series("share", self._model.posterior.share()[0])
 
     @property
     def conflict(self) -> "pd.Series[float]":
         """The probability, under the prior, of an MLE at least this far from the prior's mean."""
-        return self._model.series(self._model.conflict()[0], "conflict")
+        model = self._model
+        return self._series("conflict", conflict(model.fit, model.wald, model.posterior)[0])
 
     @property
     def sigma(self) -> NoiseEstimate:
-        return NoiseEstimate(self._model)
+        """The posterior of the noise sd: its `mean`, `sd` and `quantile`."""
+        return NoiseEstimate(self._model.posterior)
 
-    def quantile(self, q: float | Sequence[float]) -> Any:
+    @overload
+    def quantile(self, q: float) -> "pd.Series[float]": ...
+    @overload
+    def quantile(self, q: Sequence[float]) -> pd.DataFrame: ...
+    def quantile(self, q: float | Sequence[float]) -> "pd.Series[float] | pd.DataFrame":
         """Return a Series for one level, and a frame with a column per level for several."""
-        posterior, levels = self._model.solution, _levels(q)
-        values = [posterior.blanked(v)[0] for v in posterior.coefficients.quantiles(levels)]
-        frame = self._model.frame(dict(zip(levels, values, strict=True)))
+        model, posterior, levels = self._model, self._model.posterior, _levels(q)
+        first = (
+            parameter_quantiles(posterior, levels)
+            if leads(model)
+            else [np.full(1, np.nan)] * len(levels)
+        )
+        each = zip(levels, posterior.coefficients.quantiles(levels), first, strict=True)
+        columns = {
+            level: listed(model, posterior.blanked(own)[0], rest) for level, own, rest in each
+        }
+        frame = pd.DataFrame(columns, index_of(model))
         return frame if np.ndim(q) else frame.iloc[:, 0]
 
     def interval(self, level: float = 0.95) -> pd.DataFrame:
         """Return central credible intervals, as columns `lower` and `upper`."""
-        frame: pd.DataFrame = self.quantile(tail_levels(level))
-        return frame.set_axis(["lower", "upper"], axis=1)
+        return self.quantile(tail_levels(level)).set_axis(["lower", "upper"], axis=1)
 
     def combination(self, text: str, level: float = 0.95) -> "pd.Series[float]":
         """Return the `mean`, `sd`, `lower` and `upper` of a sum such as "a - 2*b"."""
-        (weights, *others), _ = read_statement(text, self._model.coding.names)
+        (weights, *others), _ = read_statement(text, self._names)
         if others:
             raise EstimateError(f"{text!r} is an inequality. Ask for its probability instead.")
-        each = self._combined(weights[:-1])
-        mean, lower, upper = (
-            v.item() + weights[-1] for v in (each.mean(), *each.quantiles(tail_levels(level)))
-        )
-        return pd.Series(
-            {"mean": mean, "sd": each.sd().item(), "lower": lower, "upper": upper}, name=text
-        )
+        each, constant = self._combined(weights[:-1]), weights[-1]
+        lower, upper = (own.item() + constant for own in each.quantiles(tail_levels(level)))
+        found = {"mean": each.mean().item() + constant, "sd": each.sd().item()}
+        return pd.Series(found | {"lower": lower, "upper": upper}, name=text)
 
     def probability(self, statement: str) -> float:
         """Return the probability of a statement such as "educ > 0.05", "a > b" or "0 < a < 1"."""
-        weights, low, high = event(statement, self._model.coding.names)
+        weights, low, high = event(statement, self._names)
         each = self._combined(weights)
         return max((each.below(high) - each.below(low)).item(), 0.0)
 
-    def _combined(self, weights: Floats) -> Distributions:
-        solution, names = self._model.solution, np.array(self._model.coding.names, dtype=object)
-        if len(absent := names[solution.undetermined & (weights != 0)]):
+    @property
+    def _names(self) -> list[str]:
+        """What a statement may name. The sigma of a linear model has its own `sigma`."""
+        model = self._model
+        return [*model.coefficient_names, *(model.parameter_names if model.learns else [])]
+
+    def _combined(self, weights: Floats) -> Marginals:
+        posterior, names = (
+            self._model.posterior,
+            np.array(self._model.coefficient_names, dtype=object),
+        )
+        own, others = np.split(weights, [len(names)])
+        if len(absent := names[posterior.undetermined[: len(names)] & (own != 0)]):
             raise EstimateError(f"Nothing determines {listing(absent)}. Give it a proper prior.")
-        return solution.distributions(weights[None] @ solution.basis[:, :-1])
+        if not others.any():
+            return posterior.marginals(own[None] @ posterior.basis[:, : len(own)])
+        if not own.any():
+            return parameter_marginals(posterior, others)
+        draws = posterior.sample(_JOINT_DRAWS, np.random.default_rng(0))
+        values = draws.coefficients[:, :-1] @ own + draws.parameters @ others
+        chances = np.full((1, len(values)), 1 / len(values))
+        return Marginals(np.zeros((1, 1)), chances, values[None, None], None)
 
     @property
     def method(self) -> str:
-        """Either "exact", or "sampled" if a prior on a coefficient is bounded or not normal."""
-        return "sampled" if self._model.beliefs.sampled else "exact"
+        """One of "exact", "importance sampling" (over the components) and "sampled".
+
+        It is sampled if a prior on a coefficient is bounded or not normal.
+        """
+        return self._model.posterior.method
 
     @property
     def converged(self) -> bool:
-        solution = self._model.solution
-        return solution.run.converged if isinstance(solution, Sampled) else True
+        """Whether the integration or the sampler reached its accuracy. If not, a note says so."""
+        return self._model.posterior.converged
 
     @property
     def diagnostics(self) -> pd.DataFrame | None:
-        """`r_hat` and `ess` (effective draws) per coefficient and for sigma; None if exact."""
-        if not isinstance(solution := self._model.solution, Sampled):
+        """`r_hat` and `ess` (effective draws) per coefficient and sigma; None unless sampled."""
+        model = self._model
+        if not isinstance(posterior := model.posterior, Sampled):
             return None
-        both = np.delete([solution.run.r_hat, solution.run.effective], -2, axis=1)
-        return draws_frame(self._model, both[:, :-1], both[:, -1]).set_axis(["r_hat", "ess"]).T
+        both = np.delete([posterior.run.r_hat, posterior.run.effective], -2, axis=1)
+        return pd.DataFrame(
+            both.T, [*model.coding.names, model.parameter_names[-1]], ["r_hat", "ess"]
+        )
 
     def sample(self, n: int, seed: Seed = None) -> pd.DataFrame:
-        """Return n draws, with a column per coefficient and one for `sigma`.
+        """Return n draws, with a column for each coefficient, for `sigma` and for each component.
 
-        They are independent if the posterior is exact, and otherwise chosen from the chains.
+        They are independent, unless the posterior is sampled: then they are chosen from the chains.
         """
-        solution = self._model.solution
-        draws, sigma = solution.sample(n, generator(n, seed))
-        return draws_frame(self._model, solution.blanked(draws.T[None])[0].T, sigma)
+        return self._frame(self._model.posterior.sample(n, generator(n, seed)))
+
+    def _frame(self, draws: Draws) -> pd.DataFrame:
+        coefficients = self._model.posterior.blanked(draws.coefficients)
+        return draws_frame(self._model, Draws(coefficients, draws.parameters))
 
     def sample_predictive(
-        self, new: Any = None, n: int = 1000, seed: Seed = None, *, weights: Any = None
+        self, new: "Data | None" = None, n: int = 1000, seed: Seed = None, *, weights: PerRow = None
     ) -> pd.DataFrame:
         """Return n joint draws of new observations, with a column per row of `new`."""
-        solution, random = self._model.solution, generator(n, seed)
-        draws = solution.sample(n, random)
-        return predictive_draws(self._model, draws, solution.undetermined, new, weights, random)
+        return self._row_draws(n, generator(n, seed)).jointly(new, True, weights)
 
-    def to_arviz(self, seed: Seed = 0) -> Any:
-        """Return the chains, or 4 chains of 1,000 independent draws, in ArviZ's container."""
-        if isinstance(solution := self._model.solution, Sampled):
-            draws = solution.blanked(solution.draws.T[None])[0].T
-            frame = draws_frame(self._model, draws, solution.grid[0][0])
-            return arviz_data(frame, len(solution.run.sigma))
-        return arviz_data(self.sample(4000, seed), 4)
+    def to_arviz(self, seed: Seed = 0) -> "xarray.DataTree":
+        """Return the chains, or 4 chains of 1,000 independent draws, in ArviZ's container.
+
+        A name that ArviZ keeps for itself gets an underscore, and a slash becomes " over ".
+        """
+        if isinstance(posterior := self._model.posterior, Sampled):
+            return _arviz_data(self._frame(posterior.draws), posterior.run.chains)
+        return _arviz_data(self.sample(4000, seed), 4)
 
     def _predictor(self, level: float) -> RowMap:
-        return posterior_predictor(self._model, level)
+        return prediction.posterior_predictor(self._model, level)
+
+    def _row_draws(self, count: int, random: np.random.Generator) -> RowMap:
+        model, posterior = self._model, self._model.posterior
+        if model.term:
+            own = posterior.states(), posterior.row_basis, posterior.undetermined
+            return prediction.draws_of_states(model, *own, count, random)
+        draws = posterior.sample(count, random)
+        return prediction.draws_of_rows(model, draws, posterior.undetermined, random)
 
 
-def _levels(q: float | Sequence[float]) -> list[Any]:
+def _levels(q: float | Sequence[float]) -> list[float]:
     levels = np.ravel(q).tolist()
     for level in levels:
         check_level(level)
     return levels
 
 
-def prior_draws(model: Model, n: int, random: np.random.Generator) -> tuple[Floats, Floats]:
-    require_proper(model, "prior sample")
-    return sample_prior(model.beliefs, n, random)
-
-
-def prior_predictive(model: Model, new: Any, n: int, seed: Seed, *, weights: Any) -> pd.DataFrame:
-    draws, sigma = prior_draws(model, n, random := generator(n, seed))
-    both = model.moments.at_origin(draws), sigma
-    return predictive_draws(model, both, np.zeros(draws.shape[1], dtype=bool), new, weights, random)
+def _arviz_data(draws: pd.DataFrame, chains: int) -> "xarray.DataTree":
+    """Convert draws whose rows take turns among the chains."""
+    try:
+        import arviz  # noqa: PLC0415 (an extra)
+    except ImportError:
+        raise EstimateError("This needs ArviZ. Install it with: pip install arviz") from None
+    posterior: dict[str, Floats] = {}
+    for name, column in draws.loc[:, draws.nunique() > 1].items():
+        key = name.replace("/", " over ")
+        while key in ("chain", "draw", *posterior) or (key != name and key in draws):
+            key += "_"
+        posterior[key] = column.to_numpy().reshape(-1, chains).T
+    # ArviZ 1.0 takes the groups as one dict, where earlier versions take them by keyword.
+    if arviz.__version__.startswith("0."):
+        return arviz.from_dict(posterior=posterior)
+    return arviz.from_dict({"posterior": posterior})

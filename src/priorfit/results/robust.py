@@ -13,14 +13,13 @@ import pandas as pd
 
 from priorfit.data.columns import Labels, combined, concatenated
 from priorfit.data.source import Source
-from priorfit.design.design import Design
 from priorfit.design.factors import lookalikes
 from priorfit.errors import DataError, EstimateError, suggestion
 from priorfit.inference.sandwich import Lagged, Robust, usual_lags
+from priorfit.model.regression import Regression
+from priorfit.model.runs import Projection, Run, least_squares_basis
 from priorfit.numerics import Floats, Ints
 from priorfit.numerics.sparse import scattered
-from priorfit.results.model import Model
-from priorfit.results.runs import Projection, Run, least_squares_basis
 from priorfit.summary.levels import ONE
 
 _KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC", "cluster")
@@ -55,12 +54,7 @@ class Errors:
     def robust(self) -> bool:
         return self.kind != "classical"
 
-    def check(self, design: Design, source: Source) -> None:
-        if self.robust and design.formula.pooled:
-            raise EstimateError(
-                "Robust errors do not combine with (1 | g), which models the dependence itself. "
-                "Leave out one of the two."
-            )
+    def check(self, source: Source) -> None:
         if self.robust and not source.repeatable:
             raise EstimateError(
                 "Robust errors need the rows twice, and this source can be read only once. "
@@ -68,11 +62,14 @@ class Errors:
             )
 
 
-def robust_errors(model: Model, source: Source, errors: Errors) -> Robust:
-    n, df, p = model.n, int(model.fit.df[0]), model.moments.width
+def robust_errors(regression: Regression, source: Source, errors: Errors) -> Robust:
+    n, df, p = regression.n, int(regression.fit.df[0]), regression.moments.width
     if df < 1:
         raise EstimateError("Robust errors need more rows than coefficients. Add rows.")
-    projection, nothing = Projection(model, least_squares_basis(model), None), np.zeros((p, p))
+    projection, nothing = (
+        Projection(regression, least_squares_basis(regression), None),
+        np.zeros((p, p)),
+    )
     if errors.kind == "cluster":
         return clustered(projection, source)
     if errors.kind == "HAC":
@@ -129,7 +126,7 @@ class _Sums:
 
 def clustered(projection: Projection, source: Source) -> Robust:
     """Two-way errors are those of each clustering, less those of their intersections."""
-    model, names = projection.model, projection.model.design.clusters
+    regression, names = projection.regression, projection.regression.design.clusters
     sums = projection.reduce_chunks(source, _summed, _Sums.merge)
     parts, counts = [], {}
     for name, labels in zip(names, sums.clusters, strict=True):
@@ -140,20 +137,20 @@ def clustered(projection: Projection, source: Source) -> Robust:
     meats = [own.T @ own * len(own) / (len(own) - 1) for own in (*parts, sums.scores)]
     meat = meats[0] if len(names) == 1 else meats[0] + meats[1] - meats[2]
     # Effects after a | that lie within clusters cost no degrees of freedom, as in fixest and Stata.
-    spare, nested = int(model.fit.df[0]), sums.lowest == sums.highest
-    if model.levels and model.design.formula.absorbed:
-        sizes = {label: len(levels) for label, levels in model.levels.levels.items()}
+    spare, nested = int(regression.fit.df[0]), sums.lowest == sums.highest
+    if regression.levels and regression.design.formula.absorbed:
+        sizes = {label: len(levels) for label, levels in regression.levels.levels.items()}
         inside = [
             each.label
-            for each in model.design.formula.absorbed
+            for each in regression.design.formula.absorbed
             if each.label in names
-            or nested[:, model.levels.spans[each.label, ONE]].all(axis=1).any()
+            or nested[:, regression.levels.spans[each.label, ONE]].all(axis=1).any()
         ]
         if inside:
             others = sum(size - 1 for label, size in sizes.items() if label not in inside)
-            spare = max(spare, model.n - int((~model.fit.aliased).sum()) - others)
+            spare = max(spare, regression.n - int((~regression.fit.aliased).sum()) - others)
     return Robust(
-        "cluster", meat * (model.n - 1) / spare, min(counts.values()) - 1, 0 * meat, counts
+        "cluster", meat * (regression.n - 1) / spare, min(counts.values()) - 1, 0 * meat, counts
     )
 
 
@@ -170,11 +167,16 @@ def _check(name: str, labels: Labels) -> None:
 
 def _summed(runs: Iterator[Run]) -> _Sums:
     first = next(runs)
-    model, chunk, width = first.model, first.chunk, first.combined.shape[1] - 1
-    columns = [chunk.labels[name] for name in model.design.clusters]
+    regression, chunk, width = first.regression, first.chunk, first.combined.shape[1] - 1
+    columns = [chunk.labels[name] for name in regression.design.clusters]
     codes, clusters = _combinations(columns)
-    size, effects = len(clusters[0].codes), model.levels.dense.shape[0] if model.levels else 0
-    unsettled = {each.label for each in model.design.formula.absorbed} - {*model.design.clusters}
+    size, effects = (
+        len(clusters[0].codes),
+        regression.levels.dense.shape[0] if regression.levels else 0,
+    )
+    unsettled = {each.label for each in regression.design.formula.absorbed} - {
+        *regression.design.clusters
+    }
     hashes = [_hashes(column.levels) for column in columns] if unsettled else []
     lowest, highest = (np.full((len(columns), effects), end) for end in (np.inf, -np.inf))
     total, batch, start = np.zeros((size, width)), [], 0

@@ -1,19 +1,29 @@
 """Rows passed as arrays, turned into the columns that a design expects."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from priorfit.data.columns import Piece, Request
 from priorfit.data.frames import Frame, check_same_index, is_frame, raw_column, shared_index
+from priorfit.data.options import File
 from priorfit.data.source import Source
 from priorfit.data.sources import is_path, open_source
 from priorfit.design.design import CLUSTERS, SIGMAS, VALUES, WEIGHTS, Design
 from priorfit.errors import DataError
+
+# What the public functions take. A frame may be of pandas, Polars, Arrow or Dask.
+FilePath: TypeAlias = str | os.PathLike[str]
+Data: TypeAlias = (
+    "pd.DataFrame | Mapping[str, ArrayLike] | FilePath | File | Iterable[object] | ArrayLike"
+)
+PerRow: TypeAlias = "str | ArrayLike | None"  # a column's name, or a value for each row
 
 
 def as_matrix(X: Any) -> np.ndarray:

@@ -79,6 +79,24 @@ class Tally:
     keys: pd.Index | None = None  # of the summary's groups, if the rows were split
     levels: LevelSums | None = None
 
+    def negated(self) -> "Tally":
+        """Return what takes these rows out of a tally that has them. Their levels stay in it."""
+        summary, sums = self.summary, self.levels
+        assert summary
+        summary = replace(
+            summary,
+            count=-summary.count,
+            log_weight=-summary.log_weight,
+            cell_counts=np.zeros_like(summary.cell_counts),
+            gram=-summary.gram,
+        )
+        if sums:
+            counts = {factor: -own for factor, own in sums.counts.items()}
+            sums = replace(
+                sums, counts=counts, dense=-sums.dense, by_cells=-sums.by_cells, own=-sums.own
+            )
+        return Tally(summary, Account(), None, sums)
+
     def merge(self, other: "Tally") -> "Tally":
         account = self.account.merge(other.account)
         keys, places = None, [np.zeros(1, np.intp)] * 2

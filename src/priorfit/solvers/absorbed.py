@@ -134,6 +134,21 @@ class FixedEffects:
             result += np.einsum("ij,ij->i", reach, reach)
         return np.maximum(result, 0.0)
 
+    def deviations(
+        self, places: dict[str, Ints], count: int, random: np.random.Generator
+    ) -> Floats:
+        """Return (count, rows): joint draws with the variances that `variance` gives."""
+        own, others = self._split(places)
+        levels, which = np.unique(own, return_inverse=True)
+        weights = self.weights[levels]
+        draws = random.standard_normal((count, len(levels))) / np.sqrt(weights)
+        of_rest = random.standard_normal(count) * max(self.total[0] - weights.sum(), 0.0) ** 0.5
+        found = draws[:, which] - ((draws @ weights + of_rest) / self.total[0])[:, None]
+        if (root := self._rest[0]).size:
+            effects = root @ random.standard_normal((root.shape[1], count))
+            found += (sum(effects[at] for at in others) - self._shares[own] @ effects).T
+        return found
+
     def unconnected(self, places: dict[str, Ints]) -> Flags:
         """Mark the rows that combine levels which no chain of fitted rows links."""
         (own, others), null = self._split(places), self._rest[1]

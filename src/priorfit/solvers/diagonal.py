@@ -7,11 +7,13 @@ from scipy.linalg import lapack
 
 from priorfit.numerics import Flags, Floats, Ints
 from priorfit.priors.beliefs import Gaussian
+from priorfit.priors.prior import Univariate
 from priorfit.solvers.least_squares import LeastSquares
+from priorfit.solvers.solver import Conditional, Scale, Solver
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Components:
+class Diagonalised:
     """b = centre + loadings c, where the entries of c are independent once sigma is given.
 
     They come in three runs:
@@ -27,10 +29,10 @@ class Components:
     flat: int
     log_volume: Floats  # (g,) the log determinant of the loadings
 
-    def __getitem__(self, groups: Ints) -> "Components":
+    def __getitem__(self, groups: Ints) -> "Diagonalised":
         own = (self.centre, self.loadings, self.strength, self.gap)
         centre, loadings, strength, gap = (values[groups] for values in own)
-        return Components(centre, loadings, strength, gap, self.flat, self.log_volume[groups])
+        return Diagonalised(centre, loadings, strength, gap, self.flat, self.log_volume[groups])
 
     @property
     def informed(self) -> int:
@@ -71,7 +73,7 @@ def rescued(fit: LeastSquares, proper: Flags) -> Flags:
     return kept
 
 
-def diagonalise(fit: LeastSquares, kept: Flags, prior: Gaussian) -> Components:
+def diagonalise(fit: LeastSquares, kept: Flags, prior: Gaussian) -> Diagonalised:
     """Return the components for groups that share their aliased columns, and the `kept` of those.
 
     The priors say A b ~ N(a, I). With b = coef + W u + N t, that
@@ -102,7 +104,9 @@ def diagonalise(fit: LeastSquares, kept: Flags, prior: Gaussian) -> Components:
     loadings = np.concatenate([seen, unseen], axis=2) if count else seen
     if len(proper):
         loadings[:, proper, informed : seen.shape[2]] = 0.0  # zero but for rounding
-    return Components(centre, loadings, strength, gap[..., 0], seen.shape[2] - informed, log_volume)
+    return Diagonalised(
+        centre, loadings, strength, gap[..., 0], seen.shape[2] - informed, log_volume
+    )
 
 
 def _svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
@@ -114,3 +118,45 @@ def _svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
         if not failed:
             left[i], values[i], right[i] = v, found * (work[0] / work[1]), u.T
     return left, values, right
+
+
+class NoiseSolver(Solver):
+    """Least squares alone, as a solver. x is log(sigma), or nothing if that is known."""
+
+    work = 100.0
+
+    def __init__(self, fit: LeastSquares, known: float | None, prior: Univariate | None) -> None:
+        self.known, self.df, self.rss = known, int(fit.df[0]), float(fit.rss[0])
+        self.basis, self.names = fit.basis, []
+        variance = self.rss / self.df if self.rss else fit.centred_ss[0] / fit.count[0] / 4
+        self._start = np.log([] if known else [variance]) / 2
+        self.parameters = [Scale.within("sigma", prior, x - 25, x + 25) for x in self._start]
+
+    @property
+    def starts(self) -> list[Floats]:
+        return [self._start]
+
+    def components(self, x: Floats) -> Floats:
+        return np.full((len(x), 1), self.known) if self.known else np.exp(x)
+
+    def condition(self, x: Floats) -> Conditional:
+        sigma = self.components(x)[:, 0]
+        value = (self.df * np.log(2 * np.pi * sigma**2) + self.rss / sigma**2) / 2
+        shape = len(x), self.basis.shape[1] - 1
+        sds = np.broadcast_to(sigma[:, None], shape)
+        return Conditional(value, np.broadcast_to(0.0, shape), sds, sigma)
+
+    def point(self, x: Floats) -> "_NoisePoint":
+        return _NoisePoint(
+            float(self.condition(x[None]).value[0]), self.df, self.rss * np.exp(-2 * x)
+        )
+
+
+@dataclass(frozen=True)
+class _NoisePoint:
+    value: float
+    df: int
+    misfit: Floats
+
+    def slopes(self) -> tuple[Floats, Floats]:
+        return self.df - self.misfit, np.diag(2 * self.misfit)

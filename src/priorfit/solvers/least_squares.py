@@ -50,6 +50,11 @@ class LeastSquares:
         """W such that sigma^2 W W' is the covariance of the estimates."""
         return self.directions * ~self.aliased[:, None] if self.aliased.any() else self.directions
 
+    @property
+    def basis(self) -> Floats:
+        """(p + 1, 1 + rank): one group's coefficients, and a basis of its whitened ones."""
+        return np.column_stack([self.coef[0], self.directions[0][:, ~self.aliased[0]]])
+
     def log_volume(self) -> Floats:
         """Return (g,): the log determinant of the directions, which are triangular."""
         return np.log(np.einsum("gii->gi", self.directions[:, :-1])).sum(axis=1)

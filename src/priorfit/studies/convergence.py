@@ -1,6 +1,6 @@
 """MLE and MAP as the rows arrive."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,12 +11,14 @@ import pandas as pd
 
 from priorfit.data.source import Held, Source
 from priorfit.errors import PriorfitError
+from priorfit.model.model import Model
+from priorfit.model.regression import Regression
+from priorfit.model.runs import require_fitted_rows
+from priorfit.model.survey import process_of_rows
 from priorfit.numerics import Ints
 from priorfit.numerics.double import Double
 from priorfit.report import style
 from priorfit.report.style import MAP, MLE, PRIOR, Axes
-from priorfit.results.model import Model
-from priorfit.results.runs import require_fitted_rows
 from priorfit.scan.passes import cleaned, tally_source
 from priorfit.scan.tally import Tally
 from priorfit.studies.study import Coefficient, Study
@@ -34,15 +36,16 @@ class Convergence(Study):
     @classmethod
     def over(cls, of: Coefficient, source: Source, level: float, points: int) -> "Convergence":
         model = of.model
-        first = max(min(model.moments.width, model.n // 4), 1)
+        first = max(min(model.regression.moments.width, model.n // 4), 1)
         stops = np.unique(np.append(np.geomspace(first, model.n, points).round(), model.n)).astype(
             int
         )
-        rows, count, rss = [], 0, 0.0
-        for part in _prefixes(model, source, stops):
-            rows.append([part.n, *_estimates(Coefficient(part, of.j), level)])
-            count, rss = part.n, part.fit.rss[0]
-        require_fitted_rows(model, count, rss)
+        rows = []
+        for count, part in _prefixes(model, source, stops):
+            found = [np.nan] * len(_COLUMNS)
+            with suppress(PriorfitError):  # too few rows for a model with a term
+                found = _estimates(part(), of.name, level)
+            rows.append([count, *found])
         return cls(of, pd.DataFrame(rows, columns=["rows", *_COLUMNS]))
 
     @property
@@ -84,28 +87,42 @@ class Convergence(Study):
         )
 
 
-def _prefixes(model: Model, source: Source, stops: Ints) -> Iterator[Model]:
-    """Yield the model of the first rows at each stop, and of all the rows if there are more."""
-    design, whole = model.design, Tally(model.summary, model.account, None, model.levels)
+def _prefixes(
+    model: Model, source: Source, stops: Ints
+) -> Iterator[tuple[int, Callable[[], Model]]]:
+    """Yield the first rows at each stop, by their number and by what makes their model."""
+    regression, design = model.regression, model.design
     # Starting from the final cells gives every part the coefficients of the whole.
-    nothing = Double.of(np.zeros(model.summary.gram.shape))
-    empty = replace(model.summary, count=np.zeros(1, np.intp), log_weight=np.zeros(1), gram=nothing)
-    total, count = Tally(empty, model.account), 0
-    for chunk, _ in source.map(design.requests(model.account.kinds), partial(cleaned, design)):
+    nothing = Double.of(np.zeros(regression.summary.gram.shape))
+    empty = replace(
+        regression.summary, count=np.zeros(1, np.intp), log_weight=np.zeros(1), gram=nothing
+    )
+    total, count, held = Tally(empty, regression.account), 0, []
+    for chunk, _ in source.map(design.requests(regression.account.kinds), partial(cleaned, design)):
         inside = stops[(count < stops) & (stops < count + len(chunk))] - count
         for start, stop in pairwise([0, *inside, len(chunk)] if len(chunk) else ()):
-            total = total.merge(tally_source(design, Held([chunk.run(start, stop)]), whole))
-            if (count := count + stop - start) in stops or count > model.n:
-                yield Model(design, total, *model.given)
+            rows = chunk.run(start, stop)
+            total = total.merge(tally_source(design, Held([rows]), regression.tally))
+            count += stop - start
+            if design.formula.inputs:
+                held.append(rows)
+            if count in stops and held:
+                yield count, partial(process_of_rows, model, held)
+            elif count in stops:
+                yield count, partial(Model.of, Regression(design, total), model.given, model.sigma)
+    require_fitted_rows(regression, count, Regression(design, total).fit.rss[0] if count else 0.0)
 
 
-def _estimates(of: Coefficient, level: float) -> list[float]:
+def _estimates(model: Model, name: str, level: float) -> list[float]:
     """A coefficient that is tied to a column which these rows lack has another meaning, or none."""
-    model, found = of.model, [np.nan] * len(_COLUMNS)
+    found = [np.nan] * len(_COLUMNS)
+    if name not in model.coding.names:
+        return found
+    of = Coefficient(model, model.coding.names.index(name))
     tied = model.fit.directions[0, of.j] != 0
     if not (tied & model.fit.aliased[0]).any():
-        found[:3] = of.mle, *(end[0, of.j] for end in model.inference.interval(level))
+        found[:3] = of.mle, *(end[0, of.j] for end in model.wald.interval(level))
     with suppress(PriorfitError):  # too few rows for a posterior
-        if not (tied & model.solution.undetermined).any():
+        if not (tied & model.posterior.undetermined).any():
             found[3:] = of.estimate, *of.interval(level), of.share
     return found

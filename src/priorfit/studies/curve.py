@@ -1,7 +1,7 @@
 """The fitted values along one column, over the rows."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import date
 from numbers import Real
 from typing import Any
 
@@ -12,13 +12,17 @@ from priorfit.design.expressions import Column, Factor
 from priorfit.design.factors import natural_order
 from priorfit.design.formula import term_label
 from priorfit.errors import EstimateError, suggestion
+from priorfit.model.model import Model
+from priorfit.model.process import Process
 from priorfit.report import style
 from priorfit.report.style import MAP, MLE, Axes, scatter
-from priorfit.results.model import Model
-from priorfit.results.prediction import Predicting
+from priorfit.results.mle import LikelihoodEstimate
+from priorfit.results.posterior import PosteriorEstimate
 from priorfit.studies.study import Study, by_interest
 
 _MOST_LEVELS = 20
+
+Span = tuple[float | str | date, float | str | date]  # numbers, or dates
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,15 +43,14 @@ class Curve(Study):
     def along(
         cls,
         model: Model,
-        views: Mapping[str, Predicting],
-        anchor: str,
         found: pd.DataFrame,
         inputs: pd.DataFrame,
         x: str | None,
         level: float,
-        span: tuple[Any, Any] | None = None,
+        span: Span | None = None,
     ) -> "Curve":
-        """`views` are the MLE and then a Bayesian estimate. The residuals are from `anchor`."""
+        """`found` has the MLE's residuals of the rows whose columns are `inputs`."""
+        views = {"mle": LikelihoodEstimate(model), "posterior": PosteriorEstimate(model)}
         x = _column(model, inputs, x)
         fair = inputs[found["random"]]
         typical = {
@@ -72,16 +75,16 @@ class Curve(Study):
         lines = {
             k: view.predict(grid, interval="confidence", level=level) for k, view in views.items()
         }
-        lines["new"] = [*views.values()][-1].predict(grid, level=level, weights=weights)
+        lines["new"] = views["posterior"].predict(grid, level=level, weights=weights)
         for key, line in lines.items():
             table[[key, f"{key}_lower", f"{key}_upper"]] = line[["mean", "lower", "upper"]]
         fitted = (
-            views[anchor].predict(rows(own.to_numpy()), interval="confidence")["mean"].to_numpy()
+            views["mle"].predict(rows(own.to_numpy()), interval="confidence")["mean"].to_numpy()
         )
         points = pd.DataFrame(
             {"x": own, "y": fitted + found["residual"], "random": found["random"]}
         )
-        if x and model.account.kinds.get(x) == "date" and own.dtype == float:
+        if x and model.regression.account.kinds.get(x) == "date" and own.dtype == float:
             table["x"], points["x"] = (pd.to_datetime(f["x"], unit="D") for f in (table, points))
         return cls(model, x, table.drop(columns="new"), points, len(typical) > 1)
 
@@ -91,15 +94,15 @@ class Curve(Study):
 
     def plot(self, ax: "Axes | None" = None) -> Axes:
         table, points, response = self._table, self.points, self.model.design.formula.response
-        ax = style.axes(ax, self.column or "row", response.label + ", adjusted" * self.others)
-        bayes = "map" if "map" in table else "posterior"
+        label = f"{response.label}, adjusted" if self.others else response.label
+        ax = style.axes(ax, self.column or "row", label)
         if len(table) <= _MOST_LEVELS:
             place = points["x"].map(dict(zip(table["x"], range(len(table)), strict=True)))
             jitter = np.random.default_rng(0).uniform(-0.3, 0.05, len(place))
             scatter(ax, place + jitter, points["y"], points["random"])
             for key, label, look, gap in (
                 ("mle", "MLE", MLE, 0.15),
-                (bayes, bayes, MAP, 0.27),
+                ("posterior", "posterior", MAP, 0.27),
             ):
                 at = np.arange(len(table)) + gap
                 ax.vlines(at, table[f"{key}_lower"], table[f"{key}_upper"], color=look["color"])
@@ -108,7 +111,7 @@ class Curve(Study):
             ax.set_xticks(range(len(table)), labels, rotation=90 * (len("".join(labels)) > 45))
             return style.legend(ax)
         scatter(ax, points["x"], points["y"], points["random"])
-        style.curves(ax, table, bayes)
+        style.curves(ax, table)
         return style.legend(ax)
 
     def sentences(self) -> str:
@@ -116,7 +119,7 @@ class Curve(Study):
             " The other columns are held at their median or commonest level, and each row is "
             "moved there along the fit."
         )
-        return "The fitted value with its interval, over the rows." + held * self.others
+        return "The fitted value with its interval, over the rows." + (held if self.others else "")
 
 
 def _as_number(value: Any) -> float:
@@ -130,7 +133,7 @@ def as_given(model: Model, inputs: pd.DataFrame) -> pd.DataFrame:
     dates = [
         n
         for n, own in inputs.items()
-        if model.account.kinds.get(n) == "date" and own.dtype == float
+        if model.regression.account.kinds.get(n) == "date" and own.dtype == float
     ]
     given = inputs.assign(**{name: pd.to_datetime(inputs[name], unit="D") for name in dates})
     return given if len(given.columns) else given.assign(row=0)
@@ -141,7 +144,11 @@ def _is_labelled(model: Model, column: "pd.Series[Any]") -> bool:
         node for root in model.design.roots for node in root.walk() if isinstance(node, Factor)
     )
     as_factor = any(node.arguments == (Column(column.name),) for node in inside)
-    return column.dtype != float or as_factor or model.account.kinds.get(column.name) == "boolean"
+    return (
+        column.dtype != float
+        or as_factor
+        or model.regression.account.kinds.get(column.name) == "boolean"
+    )
 
 
 def _column(model: Model, inputs: pd.DataFrame, x: str | None) -> str | None:
@@ -150,6 +157,8 @@ def _column(model: Model, inputs: pd.DataFrame, x: str | None) -> str | None:
         if x not in inputs:
             raise EstimateError(f"The model does not use {x!r}. {suggestion(x, inputs.columns)}")
         return x
+    if isinstance(model.term, Process):
+        return model.term.ranked_columns(model.posterior.mode)[0]
     terms = {term_label(term): term for term in model.design.formula.terms}
     used = (terms.get(model.coding.terms[j], ()) for j in by_interest(model))
     return next((name for term in used for v in term for name, _ in v.requests()), None)

@@ -9,14 +9,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from priorfit.inference.wald import Inference, tail_levels
-from priorfit.numerics import Floats
-from priorfit.priors.distributions import Normal, StudentT, Univariate
+from priorfit.inference.wald import tail_levels
+from priorfit.model.model import Model
 from priorfit.report import style
 from priorfit.report.sheet import number
 from priorfit.report.style import MAP, MLE, PRIOR, Axes
-from priorfit.results.model import Model
-from priorfit.studies.study import Coefficient, Study, by_interest
+from priorfit.studies.study import Coefficient, Quantity, Study, by_interest, density_of
 
 MOST_IN_FOREST = 25
 
@@ -26,20 +24,17 @@ class Densities(Study):
     """`table` has `value` and the densities `prior`, `likelihood` and `posterior`.
 
     The likelihood has the other parameters integrated out under flat priors, and an area of 1.
+    That of a component has the others at their MLE.
     """
 
-    of: Coefficient
+    of: Quantity
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        of, model = self.of, self.of.model
+        of = self.of
         of.require_spread()
-        plain: Inference = model.varied(robust=None).inference
-        se, df = plain.se[0, of.j], np.ravel(plain.df)[min(of.j, plain.df.size - 1)]
-        likelihood = None
-        if se > 0:
-            likelihood = Normal(of.mle, se) if np.isinf(df) else StudentT(df, of.mle, se)
-        tail = np.array([0.002, 0.998] if df > 3 else [0.02, 0.98])
+        likelihood = of.errors
+        tail = np.array([0.002, 0.998] if likelihood and likelihood.tail > 3 else [0.02, 0.98])
         spans = [np.ravel(of.posterior.quantiles(tail.tolist()))]
         spans += [likelihood.quantile(tail)] if likelihood else []
         if of.prior:  # a wide prior would squeeze the rest into a line
@@ -51,7 +46,7 @@ class Densities(Study):
             np.array([np.min(spans), np.max(spans)]) + np.ptp(spans) * np.array([-0.05, 0.05])
         )
         values = np.unique([np.linspace(low, high, 161) for low, high in spans])
-        columns = {"prior": _density(of.prior, values), "likelihood": _density(likelihood, values)}
+        columns = {"prior": density_of(of.prior, values), "likelihood": of.likelihood(values)}
         return pd.DataFrame({"value": values, **columns, "posterior": of.posterior.density(values)})
 
     def plot(self, ax: "Axes | None" = None) -> Axes:
@@ -94,7 +89,7 @@ class Densities(Study):
             number(value, 4, (upper - lower) / 4) for value in (of.estimate, of.mle, lower, upper)
         )
         first = f"The estimate of {of.phrase} is {estimate} (95% interval {low} to {high})."
-        if (prior := of.model.prior_labels[of.j]) == "flat":
+        if (prior := of.prior_label) == "flat":
             moved = estimate != mle
             return f"{first} Its prior is flat" + (
                 f"; other priors moved it from the MLE, {mle}."
@@ -103,21 +98,16 @@ class Densities(Study):
             )
         if np.isnan(of.mle):
             return f"{first} The rows alone do not determine it, so it rests on the prior {prior}."
+        if np.isnan(of.share):
+            return f"{first} The rows alone say {mle}, and its prior is {prior}."
         if of.share < 0.005 and estimate == mle:
             return f"{first} The rows alone say the same: the prior {prior} has almost no weight."
-        se = of.model.inference.se[0, of.j]
+        se = of.se
         far = f", or {abs(of.estimate - of.mle) / se:.1f} standard errors" if se > 0 else ""
         return (
             f"{first} The rows alone say {mle}. The prior {prior} moved that by "
             f"{number(of.estimate - of.mle, 2)}{far}, and carries {of.share:.0%} of the weight."
         )
-
-
-def _density(prior: Univariate | None, values: Floats) -> Floats:
-    if prior is None:
-        return np.full(len(values), np.nan)
-    inside = (prior.bounds[0] <= values) & (values <= prior.bounds[1])
-    return np.exp(prior.log_density(values) - prior.log_mass()) * inside
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -134,6 +124,7 @@ class Forest(Study):
         if names is not None:
             given = [names] if isinstance(names, str) else names
             return cls(model, tuple(Coefficient.named(model, name).j for name in given), level)
+        Coefficient.named(model, None)  # which refuses a fit that has none
         order = by_interest(model)
         slopes = [j for j in order if model.coding.terms[j] != "Intercept"] or order
         return cls(model, tuple(sorted(slopes[:MOST_IN_FOREST])), level)
@@ -144,7 +135,7 @@ class Forest(Study):
         each, found = [Coefficient(model, j) for j in at], model.columns(self.level)
         levels = np.array([0.5, low, high])
         priors = np.array([c.prior.quantile(levels) if c.prior else levels * np.nan for c in each])
-        mles = (v[0, at] for v in (found["mle"], *model.inference.interval(self.level)))
+        mles = (v[0, at] for v in (found["mle"], *model.wald.interval(self.level)))
         maps: tuple[Any, ...] = (
             [c.estimate for c in each],
             found["lower"][0, at],

@@ -15,16 +15,17 @@ from priorfit.data.source import Source
 from priorfit.design.design import Design
 from priorfit.errors import EstimateError
 from priorfit.inference.assumptions import ResidualSums
+from priorfit.model.model import Model
+from priorfit.model.runs import Run, observed_rows
+from priorfit.numerics.parallel import fold
 from priorfit.report import style
 from priorfit.report.style import GUIDE, MAP, MLE, PRIOR, Axes, scatter
-from priorfit.results.checks import Checks, checks_of, residual_sums
-from priorfit.results.influence import COLUMNS, influence
-from priorfit.results.mle import LikelihoodEstimate
-from priorfit.results.model import Model
-from priorfit.results.posterior import PosteriorEstimate, prior_predictive
-from priorfit.results.prediction import Predicting
-from priorfit.results.runs import Projection, Run, least_squares_basis
-from priorfit.studies.curve import Curve, as_given
+from priorfit.results.checks import Checks, checks_of
+from priorfit.results.estimate import generator
+from priorfit.results.posterior import PosteriorEstimate
+from priorfit.results.prediction import prior_draws_of_rows
+from priorfit.results.residuals import COLUMNS, Residuals, projection_of
+from priorfit.studies.curve import Curve, Span, as_given
 
 SAMPLE = 20_000
 EXTREME = 100  # rows kept at each end of the residuals, and for leverage and Cook's distance
@@ -52,19 +53,28 @@ class Kept:
 
 
 def keep_rows(model: Model, source: Source) -> Kept:
-    projection = Projection(model, least_squares_basis(model), None)
-    projection.step = max(projection.step, 8_000_000 // (40 + projection.width) // 4)
-    return projection.reduce(source, _kept, Kept.merge)
+    projection = projection_of(model)
+    if not model.term:
+        projection.step = max(projection.step, 2_000_000 // (40 + projection.width))
+    return projection.reduce(source, partial(_kept, model, SAMPLE / model.n), Kept.merge)
 
 
-def _kept(run: Run) -> Kept:
-    model, chunk = run.model, run.chunk
-    found: dict[str, NDArray[Any]] = dict(zip(COLUMNS, influence(run), strict=True))
+def keep_held_rows(model: Model, rows: Chunk) -> Kept:
+    """Keep the rows that a term holds, which may be only a sample."""
+    runs = projection_of(model).runs(rows, observed_rows(model.regression, rows)[1], observed=True)
+    return fold(Kept.merge, (_kept(model, 1.0, run) for run in runs))
+
+
+def _kept(model: Model, share: float, run: Run) -> Kept:
+    residuals, chunk = Residuals.of(model, run), run.chunk
+    found: dict[str, NDArray[Any]] = dict(zip(COLUMNS, residuals.influence(), strict=True))
     random = np.random.default_rng(chunk.place.rows[run.rows.start])
-    found |= {"noise": run.noise, "random": random.random(len(run.noise)) < SAMPLE / model.n}
+    found |= {"noise": run.noise, "random": random.random(len(run.noise)) < share}
     at = _chosen(found)
-    inputs = columns_of(model.design, chunk.take(at + run.rows.start), model.account.kinds)
-    return Kept({key: own[at] for key, own in found.items()}, inputs, residual_sums(run))
+    inputs = columns_of(
+        model.design, chunk.take(at + run.rows.start), model.regression.account.kinds
+    )
+    return Kept({key: own[at] for key, own in found.items()}, inputs, residuals.sums())
 
 
 def columns_of(design: Design, chunk: Chunk, kinds: Mapping[str, Kind]) -> dict[str, NDArray[Any]]:
@@ -115,13 +125,12 @@ class Inspection:
         """The checks of the assumptions, from all the rows."""
         return checks_of(self._model, self._kept.sums)
 
-    def curve(self, x: str | None = None, level: float = 0.95) -> Curve:
-        """Return the fitted values along one column, with the others at their median or mode."""
-        views: dict[str, Predicting] = {
-            "mle": LikelihoodEstimate(self._model),
-            "posterior": PosteriorEstimate(self._model),
-        }
-        return Curve.along(self._model, views, "mle", *self._frames, x, level)
+    def curve(self, x: str | None = None, level: float = 0.95, span: Span | None = None) -> Curve:
+        """Return the fitted values along one column, with the others at their median or mode.
+
+        `span` gives the ends of that column, by default those of the rows.
+        """
+        return Curve.along(self._model, *self._frames, x, level, span)
 
     def quantiles(self) -> pd.DataFrame:
         """Return the `standardised` residuals in order, beside the `normal` quantiles."""
@@ -147,16 +156,18 @@ class Inspection:
         at = np.flatnonzero(found["random"])
         at = at[:: -(-len(at) // _REPLICATED_ROWS)]
         found, rows = found.iloc[at], as_given(self._model, inputs.iloc[at])
-        draw = (
-            partial(prior_predictive, self._model)
-            if prior
-            else PosteriorEstimate(self._model).sample_predictive
+        model, random = self._model, generator(n, seed)
+        draw = partial(prior_draws_of_rows, model) if prior else PosteriorEstimate(model)._row_draws
+        copies = (
+            draw(n, random)
+            .jointly(rows, True, 1 / found["noise"].to_numpy())
+            .T.set_axis(found.index)
         )
-        copies = draw(rows, n, seed, weights=1 / found["noise"].to_numpy()).T.set_axis(found.index)
         copies.insert(0, "observed", found["fitted"] + found["residual"])
         return copies
 
     def plot_residuals(self, ax: "Axes | None" = None) -> Axes:
+        """Draw the standardised residuals against the fitted values."""
         found, ax = (
             self._with_residuals(),
             style.axes(ax, "fitted value (MLE)", "standardised residual"),
@@ -175,6 +186,7 @@ class Inspection:
         return style.legend(ax)
 
     def plot_qq(self, ax: "Axes | None" = None) -> Axes:
+        """Draw the standardised residuals against normal quantiles."""
         self._with_residuals()
         table, ax = self.quantiles(), style.axes(ax, "normal quantile", "standardised residual")
         apart = np.diff(np.floor(table["normal"] * 100), prepend=np.nan) != 0  # the rest overlap
@@ -183,6 +195,7 @@ class Inspection:
         return ax
 
     def plot_leverage(self, ax: "Axes | None" = None) -> Axes:
+        """Draw the standardised residuals against leverage."""
         found, ax = self._with_residuals(), style.axes(ax, "leverage", "standardised residual")
         scatter(ax, found["leverage"], found["standardised"], found["random"])
         ax.axhline(0, **GUIDE)

@@ -35,6 +35,7 @@ class Plan(Study):
     _found: dict[int, Coefficient] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        self.of.model.require("plan")
         if not (isinstance(self.share, Real) and 0 < self.share < 1):
             raise EstimateError(f"share must lie between 0 and 1, such as 0.1, not {self.share!r}.")
         if not (self.width is None or (isinstance(self.width, Real) and self.width > 0)):
@@ -46,26 +47,28 @@ class Plan(Study):
 
     @cached_property
     def _se(self) -> float:
-        return float(self.of.model.varied(robust=None).inference.se[0, self.of.j])
+        return float(replace(self.of.model, robust=None).wald.se[0, self.of.j])
 
     @property
     def worth(self) -> float:
         """How many rows would give the MLE a standard error as small as the prior's sd."""
         if self.of.prior is None:
-            return 0.0 if self.of.model.prior_labels[self.of.j] == "flat" else math.nan
+            return 0.0 if self.of.model.beliefs.labels[self.of.j] == "flat" else math.nan
         low, high = self.of.prior.quantile(ndtr(np.array([-1.0, 1.0])))
         return float(self.of.model.n * (2 * self._se / (high - low)) ** 2)
 
     def _with(self, more: int) -> Coefficient:
         if more not in self._found:
             model = self.of.model
-            moments, fit, ratio = model.moments, model.fit, 1 + more / model.n
+            moments, fit, ratio = model.regression.moments, model.fit, 1 + more / model.n
             gram = moments.gram * np.array(ratio)
             # Each new row adds a whole s^2 to the RSS, where a copy of the old ones adds RSS / n.
             rss = fit.rss[0] * (1 + more / fit.df[0]) if fit.df[0] else 0.0
             gram[:, -1, -1] = gram[:, -1, -1] + Double.of(np.array([rss - ratio * fit.rss[0]]))
             grown = replace(moments, gram=gram, count=moments.count + more)
-            self._found[more] = Coefficient(model.varied(moments=grown, robust=None), self.of.j)
+            regression = replace(model.regression, imagined=grown)
+            larger = replace(model, regression=regression, robust=None, stated=model.beliefs)
+            self._found[more] = Coefficient(larger, self.of.j)
         return self._found[more]
 
     def _width(self, more: int) -> float:
@@ -94,7 +97,7 @@ class Plan(Study):
                 raise EstimateError("No number of such rows reaches that target. Ask for less.")
             low, high = high, 2 * high
         # Sampled posteriors are too noisy to settle the last rows.
-        while high - low > max(1, high // 20 * bool(self.of.model.beliefs.sampled)):
+        while high - low > max(1, high // 20 if self.of.model.beliefs.sampled else 0):
             middle = (low + high) // 2
             low, high = (low, middle) if enough(middle) else (middle, high)
         return high
@@ -105,7 +108,7 @@ class Plan(Study):
         last = 2 * (n + max(self.rows_for_share, self.rows_for_width or 0, 4 * n))
         for total in np.unique(np.geomspace(n, last, self.points).round()).astype(int).tolist():
             grown = self._with(total - n)
-            own = np.ptp([end[0, grown.j] for end in grown.model.inference.interval(self.level)])
+            own = np.ptp([end[0, grown.j] for end in grown.model.wald.interval(self.level)])
             rows.append((total, grown.share, self._width(total - n), own))
         return pd.DataFrame(rows, columns=["rows", "share", "width", "mle_width"])
 

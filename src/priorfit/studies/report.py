@@ -7,80 +7,120 @@ import numpy as np
 
 from priorfit.data.source import Source
 from priorfit.errors import EstimateError
+from priorfit.model.groups import Groups
+from priorfit.model.model import Model
+from priorfit.model.process import Process
 from priorfit.report.page import Page, Picture
-from priorfit.results import presentation
-from priorfit.results.model import Model
+from priorfit.report.sheet import number
+from priorfit.results import table
 from priorfit.results.notes import disagreement
-from priorfit.results.record import record
-from priorfit.results.scores import require_proper
 from priorfit.studies.convergence import Convergence
 from priorfit.studies.densities import Densities, Forest
-from priorfit.studies.inspection import SAMPLE, Inspection, keep_rows
+from priorfit.studies.inspection import Inspection, keep_held_rows, keep_rows
 from priorfit.studies.plan import Plan
 from priorfit.studies.risk import Risk
 from priorfit.studies.sensitivity import Sensitivity
-from priorfit.studies.study import Coefficient, Study, by_interest, points_for
+from priorfit.studies.shrinkage import Shrinkage
+from priorfit.studies.study import Coefficient, Component, Quantity, Study, by_interest, points_for
+
+_MOST_PICTURES = 6  # of a term
 
 _Maker = Callable[[], Iterator[Picture]]
 
 
+def held_rows(model: Model) -> Inspection | None:
+    held = model.term and model.term.held
+    return Inspection(model, keep_held_rows(model, held)) if held else None
+
+
 def main_study(model: Model) -> Study:
+    """Return the picture that says most, of those that need no rows."""
+    if isinstance(model.term, Groups):
+        return Shrinkage.of(model, None, None, 0.95)
     slopes = sum(term != "Intercept" for term in model.coding.terms)
-    with_priors = sum(label != "flat" for label in model.prior_labels)
+    with_priors = sum(label != "flat" for label in model.beliefs.labels)
     one = slopes <= 1 or with_priors == 1
     return Densities(Coefficient.named(model, None)) if one else Forest.of(model, None, 0.95)
 
 
 def report_page(model: Model, source: Source | None, more: Mapping[str, str]) -> Page:
     """A picture that does not exist for this fit is left out, with the reason."""
-    of = Coefficient.named(model, None)
-    rows = Inspection(model, keep_rows(model, source)) if source else None
-    makers: dict[str, _Maker] = {"prior, likelihood and posterior": partial(estimate_pictures, of)}
-    if source and rows:
+    rows = Inspection(model, keep_rows(model, source)) if source else held_rows(model)
+    checked = rows if source or model.holds_its_rows else None
+    makers: dict[str, _Maker] = {}
+    if isinstance(model.term, Groups):
+        makers["the groups"] = partial(_shrinkage, model, model.term)
+    if rows and isinstance(model.term, Process):
+        makers["the function"] = partial(_functions, model, model.term, rows)
+    if model.coefficient_names or Component.all_of(model):
+        of = Quantity.named(model, None)
+        makers["prior, likelihood and posterior"] = partial(_estimates, of)
+    if rows and not isinstance(model.term, Process):
         makers["the fitted curve"] = partial(_curve, rows)
-        if source.repeatable:
-            makers["convergence"] = partial(_convergence, of, source)
-    if of.prior:
-        makers |= {"sensitivity": partial(_sensitivity, of), "errors": partial(_risk, of)}
-    makers["further rows"] = partial(_plan, of)
+    if not model.term:
+        makers |= _of_the_prior(Coefficient.named(model, None), source)
     if rows:
         makers["residuals"] = partial(_residuals, model, rows)
-        makers["the posterior predictive check"] = partial(_predictive, model, rows, False)
-        if model.beliefs.informative:
-            makers["the prior predictive check"] = partial(_predictive, model, rows, True)
+        makers["the posterior predictive check"] = partial(_predictive, rows, False)
+        if model.beliefs.informative and not model.term:
+            makers["the prior predictive check"] = partial(_predictive, rows, True)
     pictures, left_out = list[Picture](), []
     for name, make in makers.items():
         try:
             pictures += make()
         except EstimateError as error:
             left_out.append(f"No picture of {name}. {error}")
-    if not rows:
+    if not checked:
         left_out.append("The rows were not passed, so the assumptions are not checked.")
-    sheets = [presentation.sheet(model, 0.95), *([rows.checks.sheet()] if rows else [])]
-    facts = record(model.design, model.account, model.n, *model.given, model.robust) | {**more}
+    sheets = [table.sheet(model, 0.95), *([checked.checks.sheet()] if checked else [])]
+    sentences = _opening(model, sheets[0].notes, checked)
     return Page(
-        presentation.heading(model),
-        opening(model, sheets[0].notes, rows),
-        sheets,
-        pictures,
-        left_out,
-        facts,
+        table.heading(model), sentences, sheets, pictures, left_out, {**table.record(model), **more}
     )
 
 
-def opening(model: Model, notes: Sequence[str], rows: Inspection | None) -> list[str]:
-    order = by_interest(model)
-    leading = [j for j in order[:3] if model.prior_labels[j] != "flat"] or order[:1]
+def _of_the_prior(of: Coefficient, source: Source | None) -> dict[str, _Maker]:
+    makers: dict[str, _Maker] = {}
+    if source and source.repeatable:
+        makers["convergence"] = partial(_convergence, of, source)
+    if of.prior:
+        makers |= {"sensitivity": partial(_sensitivity, of), "errors": partial(_risk, of)}
+    return makers | {"further rows": partial(_plan, of)}
+
+
+def _opening(model: Model, notes: Sequence[str], rows: Inspection | None) -> list[str]:
+    order = by_interest(model) if model.coefficient_names else []
+    leading = [j for j in order[:3] if model.beliefs.labels[j] != "flat"]
+    if not (model.term and model.term.leads):
+        leading = leading or order[:1]
     sentences = [Densities(Coefficient(model, j)).sentences() for j in leading]
-    if model.beliefs.informative:
+    if values := [_with_interval(each) for each in Component.all_of(model)[:_MOST_PICTURES]]:
+        sentences.append(f"The most probable values, with 95% intervals, are {', '.join(values)}.")
+    if model.beliefs.on_coefficients:
         warnings = [f"! {text.removeprefix('! ')}" for text in disagreement(model)]
         sentences += warnings or ["The rows do not conflict with the priors."]
     sentences += [n for n in notes if n.startswith("!") and n not in sentences]
     if rows:
         broken = [f"! {check.advice}" for check in rows.checks.each if check.holds is False]
         tested = rows.checks.normality.holds is not None
-        sentences += broken or ["The residuals show no broken assumption."] * tested
+        sentences += broken or (["The residuals show no broken assumption."] if tested else [])
     return sentences
+
+
+def _with_interval(of: Quantity) -> str:
+    estimate, lower, upper = (number(value, 3) for value in (of.estimate, *of.interval(0.95)))
+    return f"{of.name} {estimate} ({lower} to {upper})"
+
+
+def _shrinkage(model: Model, groups: Groups) -> Iterator[Picture]:
+    varying = [(each.label, name) for each in groups.factors for name in each.names]
+    for factor, term in varying[:_MOST_PICTURES]:
+        yield _picture(f"Pooling {term}", Shrinkage.of(model, factor, term, 0.95))
+
+
+def _functions(model: Model, process: Process, rows: Inspection) -> Iterator[Picture]:
+    for name in process.ranked_columns(model.posterior.mode)[:_MOST_PICTURES]:
+        yield _picture(f"The function along {name}", rows.curve(name))
 
 
 def _picture(title: str, study: Study, caption: str | None = None) -> Picture:
@@ -88,7 +128,7 @@ def _picture(title: str, study: Study, caption: str | None = None) -> Picture:
     return Picture(title, caption or study.sentences(), study.plot)
 
 
-def estimate_pictures(of: Coefficient) -> Iterator[Picture]:
+def _estimates(of: Quantity) -> Iterator[Picture]:
     if len(of.model.coding.names) > 2:
         yield _picture("All the slopes", Forest.of(of.model, None, 0.95))
     caption = "What was known, what the rows say, and the two together."
@@ -123,7 +163,7 @@ def _sensitivity(of: Coefficient) -> Iterator[Picture]:
 
 
 def _risk(of: Coefficient) -> Iterator[Picture]:
-    yield _picture("When the prior helps", Risk(of, None))
+    yield _picture("When the prior helps", Risk.at_mode(of, None))
 
 
 def _plan(of: Coefficient) -> Iterator[Picture]:
@@ -135,8 +175,9 @@ def _plan(of: Coefficient) -> Iterator[Picture]:
 
 def _residuals(model: Model, rows: Inspection) -> Iterator[Picture]:
     rows._with_residuals()
-    sample = f" Shown are {SAMPLE:,} random rows and the most extreme." * (model.n > SAMPLE)
-    if model.design.formula.terms:
+    shown = rows.table["random"].sum()
+    sample = f" Shown are {shown:,} random rows and the most extreme." if shown < model.n else ""
+    if model.design.formula.terms or model.term:
         yield Picture("Residuals", f"Look for a bend or a funnel.{sample}", rows.plot_residuals)
         yield Picture(
             "Leverage", "Rows far out in both directions sway the fit.", rows.plot_leverage
@@ -144,10 +185,9 @@ def _residuals(model: Model, rows: Inspection) -> Iterator[Picture]:
     yield Picture("Normality", "Normal errors follow the line.", rows.plot_qq)
 
 
-def _predictive(model: Model, rows: Inspection, prior: bool) -> Iterator[Picture]:
-    model.refuse_effects("Joint predictive draws")
+def _predictive(rows: Inspection, prior: bool) -> Iterator[Picture]:
     if prior:
-        require_proper(model, "prior sample")
+        rows._model.require("proper priors")
     title = f"What the {'prior' if prior else 'posterior'} expects"
     caption = "The observed rows should look like one of the simulated sets."
     yield Picture(title, caption, partial(rows.plot_predictive, prior=prior))

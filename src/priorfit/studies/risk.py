@@ -1,7 +1,7 @@
 """When the prior helps: the errors of MLE and MAP over repeated samples, by the true value."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from priorfit.errors import EstimateError
-from priorfit.estimate.posterior import Posterior
 from priorfit.inference import risk
+from priorfit.inference.exact import Exact
 from priorfit.numerics import Floats
 from priorfit.numerics.quadrature import crossing_between
 from priorfit.report import style
@@ -29,27 +29,32 @@ class Risk(Study):
 
     of: Coefficient
     truths: Sequence[float] | None
+    tau_held: bool = False
+
+    @classmethod
+    def at_mode(cls, of: Coefficient, truths: Sequence[float] | None) -> "Risk":
+        """A learnt prior is held at its most probable width."""
+        model = of.model
+        model.require("risk")
+        if not model.learns:
+            return cls(of, truths)
+        held = replace(model, stated=model.beliefs.at(model.posterior.mode[-2]))
+        return cls(Coefficient(held, of.j), truths, tau_held=True)
 
     def __post_init__(self) -> None:
-        of, beliefs = self.of, self.of.model.beliefs
+        of = self.of
         of.require_spread()
         if of.prior is None or not self._se > 0:
             raise EstimateError(
                 f"To compare their errors, {of.name!r} needs both an MLE and a proper prior."
-            )
-        others = len(beliefs.normal.rows) + sum(len(own) for _, own in beliefs.sampled) > 1
-        if len(beliefs.conjugate.rows) or (beliefs.sampled and others):
-            raise EstimateError(
-                "The errors of the MAP are known for normal priors, or for one prior of another "
-                "family. Use refit to leave only those."
             )
 
     @property
     def sigma(self) -> float:
         """The known sigma, or else the residuals' sd, or else the posterior median."""
         model = self.of.model
-        scale = float(model.inference.scale[0])
-        return scale if scale > 0 else float(model.solution.sigma_quantile(0.5)[0])
+        scale = float(model.wald.scale[0])
+        return scale if scale > 0 else float(model.posterior.sigma_quantile(0.5)[0])
 
     @property
     def _se(self) -> float:
@@ -66,20 +71,22 @@ class Risk(Study):
     def method(self) -> str:
         simulated = self._estimated or self.of.model.beliefs.sampled
         fixed = not (self._estimated or self.of.model.known_sigma)
-        return ("simulation" if simulated else "closed form") + ", as if sigma were known" * fixed
+        method = "simulation" if simulated else "closed form"
+        known = [name for name, held in (("sigma", fixed), ("tau", self.tau_held)) if held]
+        return f"{method}, as if {' and '.join(known)} were known" if known else method
 
     def _of_map(self, truths: Floats) -> tuple[Floats, Floats]:
         model, j = self.of.model, self.of.j
-        if not isinstance(solution := model.solution, Posterior):
+        if not isinstance(posterior := model.posterior, Exact):
             assert self.of.prior
             return risk.simulated_alone(
                 model.fit, self.of.prior, j, self.sigma, not self._estimated, truths
             )
         if self._estimated:
             return risk.simulated(
-                model.fit, solution.parts, model.beliefs.normal, j, self.sigma, truths
+                model.fit, posterior.parts, model.beliefs.normal, j, self.sigma, truths
             )
-        return risk.closed_form(solution.parts, model.beliefs.normal, j, self.sigma, truths)
+        return risk.closed_form(posterior.parts, model.beliefs.normal, j, self.sigma, truths)
 
     @cached_property
     def _range(self) -> tuple[float, float]:

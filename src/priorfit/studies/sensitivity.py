@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from priorfit.errors import EstimateError, PriorError
+from priorfit.errors import EstimateError, PriorfitError
 from priorfit.numerics import Floats
 from priorfit.numerics.quadrature import crossing_between
-from priorfit.priors.distributions import Normal, Symmetric
+from priorfit.priors.distributions import Normal
+from priorfit.priors.prior import Symmetric
 from priorfit.report import style
 from priorfit.report.sheet import number
 from priorfit.report.style import MAP, MLE, PRIOR, Axes
-from priorfit.studies.study import Coefficient, Study
+from priorfit.studies.study import Quantity, Study
 
 _ESTIMATES = ["map", "lower", "upper"]
 _VARIED = ("centre", "width")
@@ -31,7 +32,7 @@ class Sensitivity(Study):
     A flat prior is varied as a normal one, about the threshold and as wide as the estimate is far.
     """
 
-    of: Coefficient
+    of: Quantity
     threshold: float
     level: float
     points: int
@@ -49,7 +50,7 @@ class Sensitivity(Study):
     @cached_property
     def _spread(self) -> float:
         """What the rows can resolve."""
-        se = self.of.model.inference.se[0, self.of.j]
+        se = self.of.se
         return float(se if se > 0 else np.ptp(self.of.interval(0.68)) / 2)
 
     @cached_property
@@ -61,7 +62,7 @@ class Sensitivity(Study):
     def _at(self, centre: float, width: float) -> Floats:
         if (centre, width) not in self._found:
             self._found[centre, width] = np.full(3, np.nan)
-            with suppress(PriorError):  # the bounds may hold none of such a prior
+            with suppress(PriorfitError):  # the bounds may hold none of such a prior
                 other = self.of.under(centre, width)
                 self._found[centre, width][:] = other.estimate, *other.interval(self.level)
         return self._found[centre, width]

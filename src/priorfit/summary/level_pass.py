@@ -11,7 +11,7 @@ from priorfit.numerics.cholesky import LOOSE_CONDITION, inverse_root
 from priorfit.numerics.double import Double, exact_sum, slices
 from priorfit.numerics.parallel import in_threads
 from priorfit.numerics.sparse import Entries, scattered, summed
-from priorfit.summary.levels import Block, LevelSums, spans_of
+from priorfit.summary.levels import ONE, Block, LevelSums, spans_of
 from priorfit.summary.products import prepared
 from priorfit.summary.rows import Cell, Rows
 from priorfit.summary.summarise import summarise
@@ -46,9 +46,13 @@ def _level_sums(rows: Rows, groupings: Sequence[Grouping], summary: Summary) -> 
     slab = prepared(rows, summary.shift)
     dense, root = slab.dense[0][0], None if rows.weights is None else np.sqrt(rows.weights[0])
     levels = {g.label: g.levels for g in groupings}
-    columns = {
-        (g.label, v): (g, _product(own, root)) for g in groupings for v, own in g.values.items()
-    }
+    origins = {(g.label, v): origin for g in groupings for v, origin in _far_origins(g).items()}
+    columns: dict[Block, tuple[Grouping, Floats | None]] = {}
+    for g in groupings:
+        for value, column in g.values.items():
+            if column is not None and (g.label, value) in origins:
+                column = column - origins[g.label, value]
+            columns[g.label, value] = g, _product(column, root)
     spans = spans_of(list(columns), levels)
 
     def products(block: Block) -> tuple[Floats, list[Entries], list[Entries]]:
@@ -73,7 +77,19 @@ def _level_sums(rows: Rows, groupings: Sequence[Grouping], summary: Summary) -> 
     total_sums = Double.of(np.concatenate(sums))
     m, cells = total_sums.shape[0], summary.cells
     sparse = summed([*chain(*by_cells)], (m, len(cells))), summed([*chain(*own)], (m, m))
-    return LevelSums(levels, counts, tuple(columns), summary.shift[0], total_sums, cells, *sparse)
+    shift = summary.shift[0]
+    return LevelSums(levels, counts, tuple(columns), shift, total_sums, cells, *sparse, origins)
+
+
+def _far_origins(grouping: Grouping) -> dict[Cell, float]:
+    """Return a typical value of each slope, such as a date, whose squares would lose digits."""
+    found = {}
+    for value, column in grouping.values.items():
+        if column is not None and value[0] < 0 and ONE in grouping.values:
+            some = column[:: len(column) // 256 + 1]
+            if abs(some[0]) > 30 * np.ptp(some):
+                found[value] = float(some[len(some) // 2])
+    return found
 
 
 def _product(a: Floats | None, b: Floats | None) -> Floats | None:

@@ -5,7 +5,7 @@ fixed effect, and also x for a slope per group. Z'Z is sparse, and so is Z' time
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, repeat
 from typing import Any
@@ -32,6 +32,7 @@ class LevelSums:
     cells: tuple[Cell, ...]
     by_cells: Sparse  # (m, cells)
     own: Sparse  # (m, m) Z' W Z
+    origins: Mapping[Block, float] = field(default_factory=dict)  # what was taken from some values
 
     @cached_property
     def spans(self) -> dict[Block, slice]:
@@ -61,6 +62,23 @@ class LevelSums:
             by_cells = summed([_placed(by_cells, np.arange(shape[0]), places)], shape)
         return replace(self, shift=shift, dense=dense, cells=summary.cells, by_cells=by_cells)
 
+    def about(self, origins: Mapping[Block, float]) -> "LevelSums":
+        """Return these sums with other origins taken from the values."""
+        sums = replace(self, origins=origins)
+        for block in self.blocks:
+            if gap := self.origins.get(block, 0.0) - origins.get(block, 0.0):
+                every = np.arange(self.dense.shape[0])
+                rows, ones = every[self.spans[block]], every[self.spans[block[0], ONE]]
+                entries = [
+                    (every, every, np.ones(len(every))),
+                    (rows, ones, np.full(len(rows), gap)),
+                ]
+                move, dense = summed(entries, self.own.shape), sums.dense.copy()
+                dense[rows] = dense[rows] + dense[ones] * np.array(gap)
+                by_cells, own = move @ sums.by_cells, move @ sums.own @ move.T
+                sums = replace(sums, dense=dense, by_cells=by_cells, own=own)
+        return sums
+
 
 def spans_of(blocks: Sequence[Block], levels: Mapping[str, Sequence[str]]) -> dict[Block, slice]:
     edges = list(accumulate((len(levels[factor]) for factor, _ in blocks), initial=0))
@@ -81,7 +99,9 @@ def gather_levels(parts: Sequence[LevelSums], summary: Summary) -> LevelSums:
     size, cells = spans[blocks[-1]].stop, np.arange(len(summary.cells))
     dense = Double.of(np.zeros((size, summary.shift.shape[1])))
     by_cells, own = list[Entries](), list[Entries]()
-    for part, place in zip((part.aligned(summary) for part in parts), places, strict=True):
+    origins = parts[0].origins
+    aligned = (part.aligned(summary).about(origins) for part in parts)
+    for part, place in zip(aligned, places, strict=True):
         at = np.concatenate([spans[block].start + place[block[0]] for block in part.blocks])
         dense[at] = dense[at] + part.dense if own else part.dense
         by_cells.append(_placed(part.by_cells, at, cells))
@@ -89,7 +109,7 @@ def gather_levels(parts: Sequence[LevelSums], summary: Summary) -> LevelSums:
         for factor, count in part.counts.items():
             counts[factor][place[factor]] += count
     sums = summed(by_cells, (size, len(cells))), summed(own, (size, size))
-    return LevelSums(levels, counts, blocks, summary.shift[0], dense, summary.cells, *sums)
+    return LevelSums(levels, counts, blocks, summary.shift[0], dense, summary.cells, *sums, origins)
 
 
 def moved_to_levels(

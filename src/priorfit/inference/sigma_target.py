@@ -1,0 +1,167 @@
+"""The sampler's target for a linear model, whose only other parameter is sigma."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import qr, solve_triangular
+
+from priorfit.inference.noise import NoiseDensity, collapsed
+from priorfit.inference.regimes import sigma_prior
+from priorfit.inference.target import States, Target
+from priorfit.numerics import Flags, Floats
+from priorfit.priors.beliefs import Beliefs
+from priorfit.priors.prior import Unit
+from priorfit.solvers.least_squares import LeastSquares
+
+
+class SigmaTarget(Target):
+    """A state is a value of sigma. `fit` includes any conjugate prior, as rows."""
+
+    def __init__(self, fit: LeastSquares, beliefs: Beliefs, kept: Flags) -> None:
+        super().__init__(beliefs)
+        self.fit, self.known, self.prior = fit, beliefs.sigma, sigma_prior(fit, beliefs)
+        self.count, self.least_rss = int(fit.count[0]), float(fit.rss[0])
+        self._choose_coordinates(kept)
+        self.gram, self.prior_precision = self.root.T @ self.root, self.rows.T @ self.rows
+        self.data_pull = self.gram @ self.start - self.root.T @ self.start_gap
+        self.prior_pull = self.prior_precision @ self.start + self.rows.T @ self.unmet
+
+    def _choose_coordinates(self, kept: Flags) -> None:
+        """Whiten by a rough normal posterior, which holds the special coefficients only loosely."""
+        fit, normal, h = self.fit, self.beliefs.normal, self.h
+        coef, seen = fit.coef[0], fit.directions[0][:, ~fit.aliased[0]]
+        directions = np.concatenate([seen, fit.directions[0][:, kept]], axis=1)
+        rank, size = seen.shape[1], directions.shape[1]
+        squares = fit.rss[0] / fit.df[0] if fit.rss[0] else fit.total_ss[0] / self.count
+        self.rough_sigma = sigma = self.known or np.sqrt(squares) or 1.0
+        errors = sigma * np.linalg.norm(seen[self.special], axis=1)
+        loose = directions[self.special] / np.maximum(self.scales, 100 * errors)[:, None]
+        stack = np.vstack([np.eye(rank, size) / sigma, normal.rows @ directions[:-1], loose])
+        # With large rows first and pivoting, Q stays accurate however tight a normal prior is.
+        order = np.argsort(-np.abs(stack).max(axis=1))
+        q, r, pivots = qr(stack[order], mode="economic", pivoting=True)
+        data, rows, _ = np.split(q[np.argsort(order)], [rank, len(stack) - h])
+        whitened = solve_triangular(r, directions[:, pivots].T, trans="T").T
+        move = rows.T @ (normal.targets - normal.rows @ coef[:-1])
+        self.centre = coef + whitened @ move
+        self.start = np.pad(self.centre[self.special], (0, size - h))
+        mix, log_det = self.special_first(whitened)
+        self.basis, self.root, self.rows = whitened @ mix, sigma * data @ mix, rows @ mix
+        self.basis[self.special] = np.eye(h, size)
+        self.start_gap = sigma * data @ move
+        self.unmet = normal.targets - normal.rows @ self.centre[:-1]
+        self.log_volume = fit.log_volume()[0] - np.log(np.abs(np.diag(r))).sum() + log_det
+
+    @cached_property
+    def too_collinear(self) -> bool:
+        """Whether the special coefficients are tied more closely than float64 can resolve."""
+        (matrix,), _ = self.system(np.array([self.rough_sigma]), self.scales[None] ** -2.0)
+        scale = np.diag(matrix) ** -0.5
+        return bool(np.linalg.eigvalsh(matrix * np.outer(scale, scale))[0] < 1e-12)
+
+    def _gap(self, theta: Floats) -> Floats:
+        """Return the whitened distance from the MLE, whose square adds to the least RSS."""
+        return (theta - self.start) @ self.root.T + self.start_gap
+
+    def _rss(self, theta: Floats) -> Floats:
+        return self.least_rss + (self._gap(theta) ** 2).sum(axis=-1)
+
+    def _prior_misfit(self, theta: Floats) -> Floats:
+        return (((theta - self.start) @ self.rows.T - self.unmet) ** 2).sum(axis=-1)
+
+    def first_states(self, count: int, random: np.random.Generator) -> States:
+        if self.known:
+            return np.full(count, self.known)
+        return NoiseDensity.of_residuals(self.fit.df, self.fit.rss, self.prior).sample(
+            count, random
+        )
+
+    def normal_part(self, states: States) -> tuple[Floats, Floats]:
+        matrix = self.gram / states[:, None, None] ** 2 + self.prior_precision
+        return matrix, self.data_pull / states[:, None] ** 2 + self.prior_pull
+
+    def noise(self, states: States, random: np.random.Generator) -> Floats:
+        of_rows = random.standard_normal((len(states), len(self.root))) @ self.root
+        of_priors = random.standard_normal((len(states), len(self.rows))) @ self.rows
+        return of_rows / states[:, None] + of_priors
+
+    def misfit(self, theta: Floats, states: States) -> Floats:
+        return self._rss(theta) / states**2 + self._prior_misfit(theta)
+
+    def unit(self, states: States, unit: Unit) -> Floats:
+        return states if unit == "sigma" else np.ones(len(states))
+
+    def collapsed(self, theta: Floats) -> tuple[float, States]:
+        rss, of_priors = float(self._rss(theta)), float(self._prior_misfit(theta)) / 2
+        if self.known:
+            return -rss / (2 * self.known**2) - of_priors, np.array([self.known])
+        height, v, _ = collapsed(self.fit.count, np.array([[rss]]), self.prior)
+        return height.item() - of_priors, np.exp(v[0] / 2)
+
+    def points(self, theta: Floats, states: States) -> Floats:
+        return theta if self.known else np.column_stack([theta, np.log(states)])
+
+    def log_joint(self, points: Floats) -> Floats:
+        theta, beliefs = points[:, : len(self.gram)], self.beliefs
+        sigma = np.full(len(points), self.known) if self.known else np.exp(points[:, -1])
+        total = -self.count * np.log(sigma) - self.misfit(theta, sigma) / 2
+        total += self.log_volume + beliefs.normal.log_det + beliefs.conjugate.log_det
+        total -= (self.count + len(self.rows)) / 2 * np.log(2 * np.pi)
+        log_mass = self.prior.log_mass() if self.prior and self.prior.proper else 0.0
+        return total + self._log_prior(sigma) - log_mass
+
+    def redrawn(
+        self, theta: Floats, precisions: Floats, states: States, random: np.random.Generator
+    ) -> tuple[Floats, States]:
+        if self.known:
+            return theta, states
+        sigma = self._sigma_given(theta, states, random)
+        if self.count < len(self.root) + 3:
+            return self._rescaled(theta, precisions, sigma, random)
+        return theta, sigma
+
+    def _sigma_given(self, theta: Floats, sigma: Floats, random: np.random.Generator) -> Floats:
+        n, rss = self.count, self._rss(theta)
+        exact = np.sqrt(rss / random.chisquare(n, len(rss)))  # the draw under 1 / sigma
+        if self.prior is None:
+            return exact
+        # That draw is the first proposal. Random walks of mixed sizes follow, for tight priors.
+        now = self._log_prior(sigma)
+        for size in (None, *(10.0 ** random.uniform([-1, -3], [0.5, -1]) / np.sqrt(n))):
+            new = exact if size is None else sigma * np.exp(size * random.standard_normal(len(rss)))
+            then = self._log_prior(new)
+            gain = then - now
+            if size is not None:
+                gain += n * np.log(sigma / new) + rss / 2 * (sigma**-2 - new**-2)
+            accepted = -random.standard_exponential(len(rss)) < gain
+            sigma, now = np.where(accepted, new, sigma), np.where(accepted, then, now)
+        return sigma
+
+    @cached_property
+    def _to_fit(self) -> Floats:
+        return np.linalg.pinv(self.root)
+
+    def _rescaled(
+        self, theta: Floats, precisions: Floats, sigma: Floats, random: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        """Scale sigma and the misfit together. Near an exact fit, each holds the other down."""
+        factor = np.exp(random.standard_normal(len(sigma)) * random.choice([0.3, 1.0]))
+        moved = theta + (factor[:, None] - 1) * (self._gap(theta) @ self._to_fit.T)
+
+        def height(theta: Floats, sigma: Floats) -> Floats:
+            special = (precisions * (theta[:, : self.h] - self.loc) ** 2).sum(axis=1)
+            misfit = special + self._prior_misfit(theta) + self.least_rss / sigma**2
+            # The volume of the move cancels one power of sigma for each fitted direction.
+            spare = self.count - len(self.root)
+            return self._log_prior(sigma) - spare * np.log(sigma) - misfit / 2
+
+        gain = height(moved, sigma * factor) - height(theta, sigma)
+        accepted = self.inside(moved) & (-random.standard_exponential(len(gain)) < gain)
+        return np.where(accepted[:, None], moved, theta), np.where(accepted, sigma * factor, sigma)
+
+    def _log_prior(self, sigma: Floats) -> Floats:
+        """Return the log prior density of log(sigma)."""
+        if self.prior is None:
+            return np.zeros(len(sigma))
+        inside = (self.prior.bounds[0] <= sigma) & (sigma <= self.prior.bounds[1])
+        return np.where(inside, np.log(sigma) + self.prior.log_density(sigma), -np.inf)

@@ -1,1 +1,0 @@
-"""Partial pooling: group effects with a normal prior whose scales are learnt from the rows."""

@@ -1,1 +1,0 @@
-"""Gaussian processes: y = linear mean + a function drawn from a kernel + noise."""

@@ -1,0 +1,164 @@
+"""Work done on each of some rows, in order, given their design columns."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import reduce
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from priorfit.data.columns import Chunk, Request, stacked
+from priorfit.data.frames import Frame
+from priorfit.data.names import folded
+from priorfit.data.source import Source
+from priorfit.data.sources import is_path, open_source, with_index
+from priorfit.design.cleaning import precisions, usable
+from priorfit.design.design import WEIGHTS, Design, merged_kinds
+from priorfit.errors import DataError
+from priorfit.model.regression import Regression
+from priorfit.model.runs import Projection, Run, observed_rows, require_fitted_rows
+from priorfit.numerics import Flags, Floats
+from priorfit.scan.inputs import Data, PerRow, named_frame, predictor_columns, with_arrays
+from priorfit.scan.tally import Account
+
+T = TypeVar("T")
+
+
+class RowMap:
+    """Yields work(run) as arrays (width, rows), with NaN for rows that have no answer.
+
+    `basis` (p + 1, k) has a row per coefficient. `cost` is the values that work needs per row.
+    """
+
+    def __init__(
+        self,
+        regression: Regression,
+        basis: Floats,
+        left_out: Flags | None,
+        work: Callable[[Run], Any],
+        width: int,
+        cost: int = 1,
+    ) -> None:
+        self.regression, self.work, self.width = regression, work, width
+        self.skipped = Account()  # rows of files that were not data, and got no answer
+        self.projection = Projection(regression, basis, left_out, cost)
+
+    def of_new(self, new: "Data | None", noisy: bool, weights: PerRow = None) -> Iterator[Floats]:
+        return self._new(new, noisy, weights, self._answers)
+
+    def jointly(self, new: "Data | None", noisy: bool, weights: PerRow = None) -> pd.DataFrame:
+        """Do the work on all the new rows at once. The result has a column for each."""
+        parts, index = with_index(self._new(new, noisy, weights, lambda *each: each), new)
+        keep = np.concatenate([own for _, own, _ in parts])
+        result = np.full((self.width, len(keep)), np.nan)
+        if keep.any():
+            whole = reduce(stacked, (chunk.take(own) for chunk, own, _ in parts if own.any()))
+            self.projection.step = len(whole)
+            noise = np.concatenate([own for *_, own in parts])[keep]
+            result[:, keep] = self._answers(whole, keep[keep], noise)
+        return pd.DataFrame(result, columns=index, copy=False)
+
+    def _new(
+        self,
+        new: "Data | None",
+        noisy: bool,
+        weights: PerRow,
+        work: Callable[[Chunk, Flags, Floats], T],
+    ) -> Iterator[T]:
+        design, source = self.regression.design, _new_source(self.regression.design, new)
+        requests = design.requests(self.regression.account.kinds, fitting=False)
+        if weights is not None and noisy:
+            source = with_arrays(source, {WEIGHTS: weights})
+            design = replace(design, weights=WEIGHTS, sigmas=None)
+        else:  # weights that came as an array are 1 for new rows
+            design = replace(design, weights=None if design.weights == WEIGHTS else design.weights)
+            design = design if noisy else replace(design, weights=None, sigmas=None)
+            _require_noise_columns(design, source, requests)
+
+        def answer(chunk: Chunk) -> T:
+            own = {name: chunk.numbers[name] for name in design.noise_columns}
+            errors = replace(chunk, numbers=own, labels={})
+            inputs = {name: chunk.numbers[name] for name, _ in requests if name in chunk.numbers}
+            keep = usable(replace(design, weights=None), replace(chunk, numbers=inputs))[0]
+            known, noise = usable(design, errors)[0], np.full(len(chunk), np.nan)
+            precision = precisions(design, errors.take(known)) if own else None
+            noise[known] = noisy if precision is None else 1 / precision  # else just a mean
+            return work(chunk, keep, noise)
+
+        wanted = dict.fromkeys([*requests, *((name, "numbers") for name in design.noise_columns)])
+        return self._stream(source, list(wanted), answer)
+
+    def of_fitted(self, source: Source) -> Iterator[Floats]:
+        """Do the work on the fitted rows, and refuse other rows at the end."""
+        regression, count, rss = self.regression, 0, 0.0
+
+        def answer(chunk: Chunk) -> tuple[Floats, int, float]:
+            squares: list[float] = []
+            keep, noise = observed_rows(regression, chunk)
+            return self._answers(chunk, keep, noise, squares), int(keep.sum()), sum(squares)
+
+        requests = regression.design.requests(regression.account.kinds)
+        for found, rows, squares in self._stream(source, requests, answer):
+            count, rss = count + rows, rss + squares
+            yield found
+        require_fitted_rows(regression, count, rss)
+
+    def _stream(
+        self, source: Source, requests: list[Request], answer: Callable[[Chunk], T]
+    ) -> Iterator[T]:
+        def checked(chunk: Chunk) -> tuple[T, Account]:
+            merged_kinds(self.regression.account.kinds, chunk.kinds)
+            return answer(chunk), Account(dropped=chunk.skipped)
+
+        for result, skipped in source.map(requests, checked):
+            self.skipped = self.skipped.merge(skipped)
+            yield result
+
+    def _answers(
+        self, chunk: Chunk, keep: Flags, noise: Floats, squares: list[float] | None = None
+    ) -> Floats:
+        """Observed rows come with a list, which gets their squared residuals."""
+        if not (len(chunk) and keep.all()):
+            result = np.full((self.width, len(chunk)), np.nan)
+            if keep.any():
+                result[:, keep] = self._answers(chunk.take(keep), keep[keep], noise[keep], squares)
+            return result
+        result = np.empty((self.width, len(chunk)))
+        for run in self.projection.runs(chunk, noise, observed=squares is not None):
+            if squares is not None:
+                squares.append(run.squares)
+            result[:, run.rows] = self.work(run)
+            if run.undetermined is not None:
+                result[:, run.rows][:, run.undetermined] = np.nan
+        return result
+
+
+def _new_source(design: Design, new: Any) -> Source:
+    if new is None:
+        if design.requests({}, fitting=False):
+            raise DataError("Pass the rows to predict, such as predict({'x': [1, 2]}).")
+        return Frame({"row": [0]})
+    if design.entry == "arrays" and not (
+        named_frame(new) or is_path(new) or isinstance(new, Source)
+    ):
+        single = np.ndim(new) == 1 and len(new) == len(design.formula.terms) > 1
+        return Frame(predictor_columns(design, [new] if single else new))
+    return open_source(new.to_dict() if isinstance(new, pd.Series) else new)
+
+
+def _require_noise_columns(design: Design, source: Source, requests: list[Request]) -> None:
+    if design.noise_columns:
+        present = set(map(folded, source.names([name for name, _ in requests])))
+        if lacking := [name for name in design.noise_columns if folded(name) not in present]:
+            raise DataError(
+                f"A prediction interval depends on each new row's {lacking[0].strip('()')!r}. "
+                "Add that column, pass weights= (1 / error**2 for known errors), or ask for "
+                "interval='confidence'."
+            )
+
+
+def per_row(runs: Iterable[Floats], rows: object, columns: list[str]) -> pd.DataFrame:
+    """Join results, keeping the index of the rows if they have one."""
+    found, index = with_index(runs, rows)
+    return pd.DataFrame(np.concatenate(found, axis=1).T, index, columns, copy=False)
