@@ -13,6 +13,7 @@ import numpy as np
 
 from priorfit.numerics import Flags, Floats, Ints
 from priorfit.numerics.cholesky import qr_upper
+from priorfit.numerics.cloud import Peak, student_points
 from priorfit.numerics.search import Minimum, Surface, distinct
 from priorfit.priors.beliefs import TAU_PRIOR, Beliefs, Gaussian
 from priorfit.solvers.diagonal import NoiseSolver, diagonalise, rescued
@@ -24,6 +25,7 @@ _STEP = 1e-4
 _SCAN = np.arange(-8, 14, 0.5)  # in the log of a scale, from the best peak so far
 _SCAN_WORK = 3e8  # nanoseconds
 _MOST_DIPS = 4
+_SCOUTS = 100  # points for each parameter
 
 
 class Nodes(NamedTuple):
@@ -229,7 +231,34 @@ class Density(Surface):
             found = distinct(found + self.minima(dips))
             if not found[0].value < best.value - 1e-3:
                 break
+        count = _SCOUTS * len(self.parameters)
+        if count > _SCOUTS and count * self.work < _SCAN_WORK and np.isfinite(found[0].value):
+            found = distinct(found + self.minima(self._hilltops(found, count)))
         return found
+
+    def bell(self, peak: Minimum) -> Peak:
+        """Return the normal that a peak's curvature suggests, no wider than the limits."""
+        low, high = self.bounds
+        values, vectors = np.linalg.eigh(peak.curvature)
+        precision = vectors * np.maximum(np.abs(values), 0.25) @ vectors.T
+        cov = np.linalg.inv(precision + np.diag(12 / (high - low) ** 2))
+        return Peak(np.linalg.slogdet(cov)[1] / 2 - peak.value, peak.x, cov)
+
+    def _hilltops(self, known: list[Minimum], count: int) -> list[Floats]:
+        """Scout around the known peaks, for those that lie along a ridge and on no axis."""
+        bell = self.bell(known[0])
+        wide = bell._replace(cov=3 * bell.cov)
+        points = np.clip(student_points(wide, count, 0), *self.bounds)
+        points = np.vstack([[each.x for each in known], points])
+        values = self.values(points)
+        high = np.argsort(values, kind="stable")[: count // 4]
+        high = high[values[high] < known[0].value + 3]
+        white = points[high] @ np.linalg.cholesky(np.linalg.inv(bell.cov))
+        # A hilltop is far from every point that is higher.
+        squares = ((white[:, None] - white) ** 2).sum(axis=2)
+        nearest = np.where(np.tri(len(high), k=-1), squares, np.inf).min(axis=1, initial=np.inf)
+        tops = [i for i in np.argsort(-nearest) if nearest[i] > 1.5 and high[i] >= len(known)]
+        return list(points[high[tops[:2]]])
 
     def under(self, corrected: Callable[[Nodes], Floats]) -> "Density":
         """Return the density with corrected heights, to be searched from this one's peaks."""

@@ -10,7 +10,7 @@ from priorfit.errors import EstimateError
 from priorfit.inference.density import Density, Nodes
 from priorfit.inference.posterior import Draws, Given, Posterior, State
 from priorfit.numerics import Floats, Ints
-from priorfit.numerics.cloud import Cloud, Peak
+from priorfit.numerics.cloud import Cloud
 from priorfit.numerics.cubature import Integral, integrate
 from priorfit.numerics.mixture import Marginals
 from priorfit.numerics.parallel import serial_blas
@@ -58,19 +58,12 @@ class Integrated(Posterior):
             return -self.density.values(points)
         return self.density.heights(self._nodes_at(points))
 
-    def _bell(self, peak: Minimum) -> Peak:
-        low, high = self.density.bounds
-        values, vectors = np.linalg.eigh(peak.curvature)
-        precision = vectors * np.maximum(np.abs(values), 0.25) @ vectors.T
-        cov = np.linalg.inv(precision + np.diag(12 / (high - low) ** 2))
-        return Peak(np.linalg.slogdet(cov)[1] / 2 - peak.value, peak.x, cov)
-
     @cached_property
     def integral(self) -> Integral:
         density, best = self.density, self.best
         if not len(best.x):
             return Integral(Cloud(np.empty((1, 0)), np.ones(1), -best.value), True, 1)
-        bells = list(map(self._bell, density.peaks))
+        bells = list(map(density.bell, density.peaks))
         largest = max(bell.log_mass for bell in bells)
         bells = [bell for bell in bells if bell.log_mass > largest - _SLIGHT]
         with serial_blas if density.serial or density.work < _COSTLY else nullcontext():

@@ -194,7 +194,7 @@ def sample_density(
         shares = normalised(np.array([part.log_mass for part in proposal]))
         counts = np.maximum((shares * count / 2).round(), 8).astype(int) * 2
         parts = [p._replace(log_mass=np.log(n)) for p, n in zip(proposal, counts, strict=True)]
-        new = np.vstack([_points(p, counts[i], len(used) + i) for i, p in enumerate(parts)])
+        new = np.vstack([student_points(p, counts[i], len(used) + i) for i, p in enumerate(parts)])
         used += parts
         # Each point is weighed against all the proposals together, which bounds its weight.
         proposed = np.append(
@@ -278,7 +278,7 @@ def _log_mixture(parts: Sequence[Peak], points: Floats) -> Floats:
     return top + np.log(np.exp(each - top).sum(axis=0))
 
 
-def _points(part: Peak, count: int, turn: int) -> Floats:
+def student_points(part: Peak, count: int, turn: int) -> Floats:
     """Return points that follow a multivariate t, in mirrored pairs. Each turn has its own."""
     d, half = len(part.centre), count // 2
     random = np.random.default_rng(turn)
