@@ -258,7 +258,7 @@ def gp(
 
     >>> rows = {"x": [1, 2, 3, 4, 5, 6, 7, 8], "y": [0.9, 1.0, 0.1, -0.8, -0.9, -0.3, 0.6, 1.0]}
     >>> print(f"{gp('y ~ x', rows).predict({'x': [4.5]})['mean'][0]:.1f}")
-    -1.0
+    -0.9
     """
     if isinstance(kernel, str | None):
         kernel = parse_kernel("se" if kernel is None else kernel)

@@ -170,7 +170,7 @@ def collapsed(count: Ints, rss: Floats, prior: Univariate | None) -> tuple[Float
     each = rss.ravel()
     # These priors are log-concave in log(sigma), so one even grid finds the only peak for any rss.
     simple = prior.one_peak_in_log
-    together = simple and prior.bounds == (0, np.inf) and each.size and each.all()
+    together = simple and prior.proper and prior.bounds == (0, np.inf) and each.size and each.all()
     for own in [each] if together else each[:, None]:
         density = NoiseDensity.of_residuals(np.full(len(own), count[0]), own, prior)
         if together:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
+from scipy.linalg import cholesky, lapack
 
 from priorfit.numerics import Floats
 from priorfit.numerics.cloud import Cloud, LogDensity, Peak, sample_density, wanted_points
@@ -183,27 +183,21 @@ class _Surrogate:
 
     def add(self, points: Floats, heights: Floats) -> None:
         """Fit again, with the length and the smoothing that best predict each point left out."""
-        self.points, self.heights = (
-            np.vstack([self.points, points]),
-            np.append(self.heights, heights),
-        )
-        self.inputs, base, top = (
-            self._inputs(self.points),
-            self._base(self.points),
-            self.heights.max(),
-        )
-        base = np.minimum(base, top + 50)
+        self.points = np.vstack([self.points, points])
+        self.heights = np.append(self.heights, heights)
+        self.inputs, top = self._inputs(self.points), self.heights.max()
+        base = np.minimum(self._base(self.points), top + 50)
         heights = np.maximum(self.heights, np.minimum(base, top - 16))  # the depths do not matter
         depth, missed = top - heights, heights - base
         matters = np.exp(-0.4 * (top - np.maximum(heights, base)))
-        best = np.inf
+        best, squares = np.inf, self._squares(self.inputs)
         for length in (1.0, 1.7, 3.0, 5.0, 9.0):
-            kernel = np.exp(self._squares(self.inputs) / (-2 * length**2))
+            kernel = np.exp(squares / (-2 * length**2))
             for noise in (1e-9, 1e-6, 1e-3):
-                root = cho_factor(kernel + np.diag(noise * (1 + (depth / 2) ** 3)))
-                inverse = cho_solve(root, np.eye(len(kernel)))
-                coef = inverse @ missed
-                if (error := matters @ np.abs(coef / np.diag(inverse))) < best:
+                upper = cholesky(kernel + np.diag(noise * (1 + (depth / 2) ** 3)))
+                root = lapack.dtrtri(upper, overwrite_c=True)[0]  # of the inverse
+                coef = root @ (missed @ root)
+                if (error := matters @ np.abs(coef / np.einsum("ij,ij->i", root, root))) < best:
                     best, self.length, self.coef = error, length, coef
 
     def __call__(self, points: Floats) -> Floats:

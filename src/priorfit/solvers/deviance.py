@@ -4,6 +4,7 @@ A factor's whitened effects have the covariance sigma^2 L L', for a root L (k, k
 factor is eliminated level by level, and one dense factorisation does the rest.
 """
 
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -96,6 +97,13 @@ class Deviance(Conditional):
             self.inverse[:, fixed, fixed] * sigma[:, None, None],
             sigma,
         )
+
+    def first(self) -> "Deviance":
+        """Return the first of the K, without solving it again."""
+        own = copy(self)
+        vars(own).update({k: v[:1] for k, v in vars(self).items() if isinstance(v, np.ndarray)})
+        own.roots = [root[:1] for root in self.roots]
+        return own
 
     def scaled(self, matrix: Floats, back: bool = False) -> Floats:
         """In (K, c, any), multiply the other factors' rows in place by L', or `back` by L."""

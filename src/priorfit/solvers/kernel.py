@@ -1,6 +1,7 @@
 """A Gaussian process at given hyperparameters: one Cholesky factorisation, and all that follows."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -297,9 +298,9 @@ class KernelMaximum(Maximum):
     def log_sds(self) -> Floats:
         """NaN for one that is fixed, at a limit, or all but undetermined."""
         (low, high), x, curvature = self.likelihood.bounds, self.x, self._best.curvature
-        if self.likelihood.serial and len(x):  # the observed curvature, where that is quick
+        if len(x):  # the search's own curvature is only a guide, and can be off by half
             steps = 0.01 / np.sqrt(np.abs(np.diag(curvature)) + 1)
-            with serial_blas:
+            with serial_blas if self.likelihood.serial else nullcontext():
                 curvature = differenced(self._gradients, x, steps)
         own = np.flatnonzero((low < x) & (x < high) & (np.diag(curvature) > _VAGUEST**-2))
         values, vectors = np.linalg.eigh(curvature[np.ix_(own, own)])

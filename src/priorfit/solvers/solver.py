@@ -6,6 +6,7 @@ The coefficients are basis @ [1, u]. A solver takes u as flat, and knows nothing
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,8 +57,11 @@ class Scale(Parameter):
     def log_prior(self, x: Floats) -> Floats:
         if self.prior is None:
             return np.zeros(x.shape)
-        log_mass = self.prior.log_mass() if self.prior.proper else 0.0
-        return self.prior.log_density(np.exp(x)) + x - log_mass
+        return self.prior.log_density(np.exp(x)) + x - self._log_mass
+
+    @cached_property
+    def _log_mass(self) -> float:
+        return self.prior.log_mass() if self.prior and self.prior.proper else 0.0
 
     def sample(self, count: int, random: np.random.Generator) -> Floats:
         assert self.prior

@@ -193,7 +193,7 @@ class GroupMaximum(Maximum):
 
     @cached_property
     def state(self) -> Deviance:
-        return self._at(self.x[None]) if len(self._batch.value) > 1 else self._batch
+        return self._batch.first()
 
     @property
     def peaks(self) -> list[Deviance]:
