@@ -7,6 +7,7 @@ import numpy as np
 
 from priorfit.errors import PriorError
 from priorfit.numerics import Floats
+from priorfit.numerics.digits import typed
 from priorfit.priors.distributions import Normal
 from priorfit.priors.positive import SqrtInverseGamma
 from priorfit.priors.prior import Ledger, Prior, Unit, checked_number
@@ -69,7 +70,8 @@ class Joint(Prior):
         ledger.add_normal(members, means, cov, unit)
         times = "" if unit == "data" else f" {unit}"
         for j, mean, variance in zip(members, means, np.diag(cov), strict=True):
-            ledger.label([j], f"joint N({mean:.4g}, {variance**0.5:.3g}{times})")
+            sd = variance**0.5
+            ledger.label([j], f"joint N({typed(mean, 6, sd)}, {typed(sd, 3)}{times})")
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import numpy as np
 
 from priorfit.errors import PriorError
 from priorfit.numerics import Floats
+from priorfit.numerics.digits import typed
 
 _POSITIVE = ("sd", "scale", "df", "rate", "shape", "log_sd")
 
@@ -75,7 +76,7 @@ class Prior(ABC):
         return False
 
     def text(self, digits: int = 6) -> str:
-        """Return the short form that tables show."""
+        """Return the short form that tables show: typed numbers in full, others to `digits`."""
         return repr(self)
 
     def __str__(self) -> str:
@@ -168,15 +169,17 @@ class Univariate(Prior):
 
     def text(self, digits: int = 6) -> str:
         values = [getattr(self, each.name) for each in fields(self) if not each.kw_only]
-        listed = ", ".join(f"{value:.{digits}g}" for value in values if value is not None)
+        spread = getattr(self, "scale", None) or math.nan
+        listed = ", ".join(typed(value, digits, spread) for value in values if value is not None)
+        lower, upper = (typed(end, 6, self.bounds[1] - self.bounds[0]) for end in self.bounds)
         name = self.short_name or type(self).__name__
         if listed:
             name = f"{name}({listed})"
         if self.lower is not None and self.upper is not None:
-            return f"{name} [{self.lower:.6g}, {self.upper:.6g}]"
+            return f"{name} [{lower}, {upper}]"
         if self.lower is not None:
-            return f"{name} >{self.lower:.6g}"
-        return name if self.upper is None else f"{name} <{self.upper:.6g}"
+            return f"{name} >{lower}"
+        return name if self.upper is None else f"{name} <{upper}"
 
 
 class ScaleMixture(Univariate):

@@ -5,12 +5,14 @@ import os
 import threading
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from priorfit.data.output import replacing
 from priorfit.errors import DataError
+from priorfit.numerics.digits import magnitude, together
 from priorfit.report.sheet import printable
 
 if TYPE_CHECKING:
@@ -65,8 +67,7 @@ def band(ax: Axes, x: Any, lower: Any, upper: Any, style: dict[str, Any], **opti
 
 def legend(ax: Axes) -> Axes:
     """Put the legend above the axes, where it hides nothing."""
-    if not 1e-4 < np.abs(ax.get_ylim()).max() < 1e6:  # a common factor would lie under the legend
-        ax.yaxis.set_major_formatter("{x:.8g}")
+    _whole_ticks(ax)
     count = len(ax.get_legend_handles_labels()[1])
     options: dict[str, Any] = {"frameon": False, "fontsize": "small", "columnspacing": 1.2}
     if count:
@@ -75,6 +76,34 @@ def legend(ax: Axes) -> Axes:
             loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, borderaxespad=0, **options
         )
     return ax
+
+
+def _whole_ticks(ax: Axes) -> None:
+    """Write each tick in full. A common factor would lie under the legend or the axis's label."""
+    from matplotlib.ticker import AutoLocator, ScalarFormatter  # noqa: PLC0415
+
+    for axis in (ax.xaxis, ax.yaxis):
+        if not isinstance(axis.get_major_formatter(), ScalarFormatter):
+            continue
+        ends = axis.get_view_interval()
+        size, reach = np.abs(ends).max(), np.ptp(ends)
+        if not 1e-4 < size < 1e6:
+            axis.set_major_formatter(partial(_tick, axis))
+        locator = axis.get_major_locator()
+        if axis is ax.xaxis and size > 1e5 * reach and isinstance(locator, AutoLocator):
+            locator.set_params(nbins=3)  # long labels would run into each other
+
+
+def _tick(axis: Any, value: float, _: int | None) -> str:
+    """Write a tick down to the last digit of the step between ticks."""
+    ticks = axis.get_majorticklocs()
+    if len(ticks) < 2 or not (step := abs(ticks[1] - ticks[0])):
+        return f"{value:.15g}"
+    last = magnitude(1.01 * step)
+    if round(step / 10.0**last, 1) % 1:  # a step of 2.5
+        last -= 1
+    largest = np.abs(ticks).max()
+    return together([largest, value], magnitude(largest) - last + 1)[1] if value else "0"
 
 
 def curves(ax: Axes, table: Any) -> None:
@@ -125,6 +154,9 @@ def log_scale(ax: Axes) -> None:
 
     ax.set_xscale("log")
     low, high = ax.get_xlim()
+    if high < 5 * low:  # too short to hold two of the round ticks
+        ax.set_xscale("linear")
+        return
     ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,), numticks=6))
     ax.xaxis.set_major_formatter(
         FuncFormatter(lambda v, _: f"{v:,.0f}" if 1 <= v < 1e8 else f"{v:g}")
