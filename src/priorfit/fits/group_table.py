@@ -14,7 +14,7 @@ from priorfit.model.model import Model
 from priorfit.numerics import Ints
 from priorfit.numerics.parallel import in_threads
 
-NUMBERS = ("mle", "se", "map", "lower", "upper", "share", "conflict")
+NUMBERS = ("mle", "se", "map", "sd", "lower", "upper", "share", "conflict")
 COLUMNS = ("term", "n", "prior", *NUMBERS, "note")
 _MARKS = ("", "two peaks", "perfect fit", "collinear", "too few rows", "not converged")
 _SHOWN_ROWS = 60

@@ -12,7 +12,7 @@ from priorfit.numerics.parallel import in_threads
 from priorfit.priors.beliefs import Beliefs
 from priorfit.solvers.least_squares import LeastSquares
 
-_COLUMNS = ("map", "lower", "upper", "share", "conflict", "peaks")
+_COLUMNS = ("map", "sd", "lower", "upper", "share", "conflict", "peaks")
 _BATCH_VALUES = 4_000  # coefficients per batch, so that their mixtures stay in cache
 
 
@@ -25,8 +25,10 @@ def flat_columns(
 ) -> dict[str, Floats]:
     """With flat priors the posterior is the t distribution of least squares, and is not built."""
     lower, upper = wald.interval(level)
+    spare = np.where(wald.coef_df > 2, wald.coef_df - 2, np.nan)
     found = {
         "map": wald.coef,
+        "sd": wald.se * np.sqrt(1 + 2 / spare),  # of Student's t
         "lower": lower,
         "upper": upper,
         "share": np.where(fit.aliased, np.nan, 0.0),
@@ -62,6 +64,7 @@ def posterior_columns(
     lower, upper = posterior.coefficients.quantiles(tail_levels(level))
     return {
         "map": posterior.map(),
+        "sd": posterior.blanked(posterior.coefficients.sd()),
         "lower": posterior.blanked(lower),
         "upper": posterior.blanked(upper),
         "share": posterior.share(),
