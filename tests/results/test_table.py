@@ -10,15 +10,18 @@ from priorfit import Normal, PriorfitError, fit, fit_arrays, fit_by, mean, merge
 
 def test_the_table_with_a_prior():
     lines = str(mean([6.3, 6.5, 6.2, 6.6, 6.4], prior=Normal(6, 0.1), sigma=0.2)).splitlines()
-    assert " ".join(lines[3].split()) == "prior MLE se MAP 2.5% 97.5% share"
-    assert " ".join(lines[5].split()) == "mean N(6, 0.1) 6.4000 0.0894 6.2222 6.0916 6.3529 44%!"
+    assert " ".join(lines[3].split()) == "prior MLE se MAP sd 2.5% 97.5% share"
+    assert (
+        " ".join(lines[5].split())
+        == "mean N(6, 0.1) 6.4000 0.0894 6.2222 0.0667 6.0916 6.3529 44%!"
+    )
 
 
 def test_the_table_without_priors():
     lines = str(fit_arrays(range(1, 7), [1, 3, 2, 5, 4, 7])).splitlines()
     assert lines[2].startswith("adjusted R2 0.7418, F(1, 4) = 15.37, p = 0.017")
     assert " ".join(lines[4].split()) == "MLE = MAP se t p 2.5% 97.5%"
-    assert " ".join(lines[7].split()) == "x0 1.0286 0.2624 3.92 0.017 0.30009 1.7571"
+    assert " ".join(lines[7].split()) == "x0 1.0286 0.2624 3.92 0.017 0.3001 1.7571"
 
 
 def test_digits_resolve_the_error():

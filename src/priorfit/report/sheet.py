@@ -8,8 +8,9 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from priorfit.numerics.digits import ABSENT
+
 WIDTH = 80
-ABSENT = "-"
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,12 +22,13 @@ class Sheet:
     rows: Sequence[Sequence[str]]
     notes: Sequence[str]
     second: "Sheet | None" = None  # a table that stands between this one and the notes
+    gap: int = 2  # spaces between columns
 
     def widths(self) -> list[int]:
         return [max(map(_width, column)) for column in zip(self.header, *self.rows, strict=True)]
 
     def room_for_labels(self) -> int:
-        return WIDTH - sum(width + 2 for width in self.widths()[1:])
+        return WIDTH - sum(width + self.gap for width in self.widths()[1:])
 
     def text(self) -> str:
         title = [line for text in self.title for line in wrapped(text)]
@@ -50,9 +52,9 @@ class Sheet:
             return [*left._body(), "", *right._body()]
         widths = self.widths()
         widths[0] = min(widths[0], self.room_for_labels())
-        rule = "-" * (sum(widths) + 2 * len(widths) - 2)
-        body = [line for row in self.rows for line in _lines(row, widths)]
-        return [*_lines(self.header, widths), rule, *body]
+        rule = "-" * (sum(widths) + self.gap * (len(widths) - 1))
+        body = [line for row in self.rows for line in _lines(row, widths, self.gap)]
+        return [*_lines(self.header, widths, self.gap), rule, *body]
 
     def _html_table(self) -> str:
         def row(cells: Sequence[str], tag: str) -> str:
@@ -84,7 +86,7 @@ def number(value: float, digits: int = 5, error: float = math.nan) -> str:
         return ABSENT
     if not value:
         return "0"
-    if error > 0:
+    if 0 < error < math.inf:
         digits = min(max(digits, math.floor(math.log10(abs(value)) - math.log10(error)) + 2), 15)
     if 10**digits <= abs(value) + 0.5 < 1e7:
         return f"{value:.0f}"
@@ -114,10 +116,12 @@ def wrapped(text: str) -> list[str]:
     return textwrap.wrap(printable(text), WIDTH, subsequent_indent="  ", break_on_hyphens=False)
 
 
-def _lines(row: Sequence[str], widths: Sequence[int]) -> list[str]:
+def _lines(row: Sequence[str], widths: Sequence[int], gap: int) -> list[str]:
     """Lay out a row. A label too long for its column gets a line of its own, and is never cut."""
     label, *cells = row
-    values = "".join(" " * (w + 2 - _width(c)) + c for c, w in zip(cells, widths[1:], strict=True))
+    values = "".join(
+        " " * (w + gap - _width(c)) + c for c, w in zip(cells, widths[1:], strict=True)
+    )
     if _width(label) > widths[0]:
         return [*wrapped(label), (" " * widths[0] + values).rstrip()]
     return [(printable(label) + " " * (widths[0] - _width(label)) + values).rstrip()]

@@ -11,6 +11,7 @@ import pandas as pd
 from priorfit.errors import plural
 from priorfit.inference.wald import tail_levels
 from priorfit.model.model import Model
+from priorfit.numerics.digits import typed
 from priorfit.priors.assignment import parts
 from priorfit.priors.beliefs import TAU_PRIOR
 from priorfit.report import coefficients
@@ -26,7 +27,7 @@ from priorfit.results.posterior import (
     parameter_quantiles,
 )
 
-LEGEND = "The interval is the posterior's. Share is the prior's weight in the estimate."
+LEGEND = "The sd and interval are the posterior's. Share is the prior's weight."
 _STATISTICS = (
     *("errors", "method", "converged", "jitter", "sigma", "sigma_ml", "df", "rss"),
     *("r2", "adj_r2", "r2_within", "f", "f_p", "loglik", "aic", "bic"),
@@ -66,15 +67,16 @@ def components(model: Model, level: float) -> pd.DataFrame:
 def table(model: Model, level: float) -> pd.DataFrame:
     wald = model.wald
     found = model.columns(level) | {"df": wald.coef_df, "t": wald.t(), "p": wald.p()}
-    keys = ["mle", "se", "df", "t", "p", "map", "lower", "upper", "share", "conflict"]
+    keys = ["mle", "se", "df", "t", "p", "map", "sd", "lower", "upper", "share", "conflict"]
     if not model.design.formula.pooled:
         keys.remove("df")
     columns: dict[str, Any] = {key: listed(model, found[key][0]) for key in keys}
     if not leads(model):
         return pd.DataFrame({"prior": model.beliefs.labels} | columns, index_of(model))
-    mle, interval = LikelihoodEstimate(model), PosteriorEstimate(model).interval(level)
+    mle, posterior = LikelihoodEstimate(model), PosteriorEstimate(model)
     labels = parameter_priors(model) + model.beliefs.labels[: len(model.coefficient_names)]
-    columns |= {"mle": mle.coef, "se": mle.se, "map": ModeEstimate(model).coef, **interval}
+    columns |= {"mle": mle.coef, "se": mle.se, "map": ModeEstimate(model).coef}
+    columns |= {"sd": posterior.sd, **posterior.interval(level)}
     frame = pd.DataFrame({"prior": labels} | columns, index_of(model))
     for i, (name, own) in enumerate(mle.interval(level).items()):
         frame.insert(2 + i, f"mle_{name}", own)
@@ -95,7 +97,7 @@ def _title(model: Model) -> list[str]:
     if design.sigmas:
         facts.append(f"known errors from {design.sigmas.strip('()')}")
     elif model.known_sigma:
-        facts.append(f"sigma {model.known_sigma:.6g} (known)")
+        facts.append(f"sigma {typed(model.known_sigma)} (known)")
     elif not model.term and mle.df > 0:
         facts.append(f"residual sd {number(mle.sigma, 4)} on {mle.df:,} df")
     if (design.formula.terms or effects) and not math.isnan(mle.r2):
@@ -120,7 +122,7 @@ def sheet(model: Model, level: float) -> Sheet:
     if model.term and not beliefs.on_coefficients:
         keys = [key for key in coefficients.TESTED if key in shown]
         tests = "; df and p are Satterthwaite's" if "df" in shown else ""
-        notes.insert(0, f"The intervals are the posterior's{tests}.")
+        notes.insert(0, f"The sds and intervals are the posterior's{tests}.")
     elif beliefs.informative:
         keys = coefficients.COMPARED
         notes.insert(0, LEGEND)
@@ -133,13 +135,16 @@ def sheet(model: Model, level: float) -> Sheet:
         shown["mean"] = PosteriorEstimate(model).mean
         keys = ["mean" if key == "map" else key for key in keys]
     own = shown.iloc[len(shown) - len(model.coefficient_names) :]
-    first = coefficients.estimate_sheet(_title(model), own, keys, notes, level)
+    first = coefficients.estimate_sheet([], own, keys, [], level)
     if model.obstacle or not model.learns:
-        return first
+        return replace(first, title=_title(model), notes=[*first.notes, *notes])
     second = coefficients.estimate_sheet(
-        [], components(model, level), coefficients.COMPONENTS, [], level
+        [], components(model, level), coefficients.COMPONENTS, [], level, marks="[c{}]"
     )
-    return replace(first, second=second)
+    if leads(model):
+        first, second = second, first
+    notes = [*first.notes, *second.notes, *notes]
+    return replace(first, title=_title(model), notes=notes, second=second)
 
 
 def as_dict(model: Model, level: float) -> dict[str, Any]:
