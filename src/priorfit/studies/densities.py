@@ -11,6 +11,7 @@ from scipy.special import ndtri
 
 from priorfit.inference.wald import tail_levels
 from priorfit.model.model import Model
+from priorfit.numerics.digits import percent, with_interval
 from priorfit.report import style
 from priorfit.report.sheet import number
 from priorfit.report.style import MAP, MLE, PRIOR, Axes
@@ -85,9 +86,7 @@ class Densities(Study):
     def sentences(self) -> str:
         of = self.of
         lower, upper = of.interval(0.95)
-        estimate, mle, low, high = (
-            number(value, 4, (upper - lower) / 4) for value in (of.estimate, of.mle, lower, upper)
-        )
+        estimate, low, high, mle = with_interval(of.estimate, lower, upper, of.mle)
         first = f"The estimate of {of.phrase} is {estimate} (95% interval {low} to {high})."
         if (prior := of.prior_label) == "flat":
             moved = estimate != mle
@@ -155,7 +154,7 @@ class Forest(Study):
             standardise = table["map"].abs().max() + unit.max() > 60 * unit.min() > 0
         table = table.div(unit, axis=0) if standardise else table
         what = "estimate / posterior sd" if standardise else "estimate"
-        ax = style.axes(ax, f"{what}, with {100 * self.level:g}% interval", "coefficient")
+        ax = style.axes(ax, f"{what}, with {percent(self.level)} interval", "coefficient")
         style.interval_rows(
             ax,
             table,

@@ -11,6 +11,7 @@ import pandas as pd
 from scipy.special import ndtr
 
 from priorfit.errors import EstimateError, plural
+from priorfit.numerics.digits import percent, typed
 from priorfit.numerics.double import Double
 from priorfit.report import style
 from priorfit.report.sheet import number
@@ -114,12 +115,12 @@ class Plan(Study):
 
     def plot(self, ax: "Axes | None" = None) -> Axes:
         table = self.table
-        ax = style.axes(ax, "rows in all", f"width of the {100 * self.level:g}% interval")
+        ax = style.axes(ax, "rows in all", f"width of the {percent(self.level)} interval")
         ax.plot(table["rows"], table["mle_width"], label="MLE", **MLE)
         ax.plot(table["rows"], table["width"], label="posterior", **MAP)
         if self.rows_for_share:
             at = self.of.model.n + self.rows_for_share
-            ax.axvline(at, label=f"prior's share {100 * self.share:g}%", **PRIOR)
+            ax.axvline(at, label=f"prior's share {percent(self.share)}", **PRIOR)
         if self.rows_for_width is not None:
             ax.plot(self.of.model.n + self.rows_for_width, self.width or 0, "kx", label="target")
         ax.set_ylim(bottom=0)
@@ -136,9 +137,11 @@ class Plan(Study):
         if self.of.prior:
             worth = f"{self.worth:,.0f}" if self.worth >= 10 else number(self.worth, 2)
             parts.append(f"The prior is worth {worth} rows, beside the {self.of.model.n:,} fitted.")
-            parts.append(needed(self.rows_for_share, f"its share down to {100 * self.share:g}%"))
+            parts.append(needed(self.rows_for_share, f"its share down to {percent(self.share)}"))
         if self.rows_for_width is not None:
             parts.append(
-                needed(self.rows_for_width, f"the interval's width down to {self.width:.3g}")
+                needed(
+                    self.rows_for_width, f"the interval's width down to {typed(self.width or 0)}"
+                )
             )
         return " ".join(parts) or "The prior is flat. Pass width= to plan for a narrower interval."

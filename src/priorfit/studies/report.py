@@ -10,8 +10,8 @@ from priorfit.errors import EstimateError
 from priorfit.model.groups import Groups
 from priorfit.model.model import Model
 from priorfit.model.process import Process
+from priorfit.numerics.digits import typed, with_interval
 from priorfit.report.page import Page, Picture
-from priorfit.report.sheet import number
 from priorfit.results import table
 from priorfit.results.notes import disagreement
 from priorfit.studies.convergence import Convergence
@@ -108,7 +108,7 @@ def _opening(model: Model, notes: Sequence[str], rows: Inspection | None) -> lis
 
 
 def _with_interval(of: Quantity) -> str:
-    estimate, lower, upper = (number(value, 3) for value in (of.estimate, *of.interval(0.95)))
+    estimate, lower, upper = with_interval(of.estimate, *of.interval(0.95), digits=3)
     return f"{of.name} {estimate} ({lower} to {upper})"
 
 
@@ -156,7 +156,8 @@ def _require_exact(of: Coefficient, method: str) -> None:
 def _sensitivity(of: Coefficient) -> Iterator[Picture]:
     _require_exact(of, "sensitivity")
     level = of.model.coding.terms[of.j] == "Intercept"  # whether a level exceeds 0 is seldom news
-    threshold = float(f"{of.prior.quantile(np.array([0.5]))[0]:.6g}") if level and of.prior else 0.0
+    median = of.prior.quantile(np.array([0.5]))[0] if level and of.prior else 0.0
+    threshold = float(typed(median, error=np.ptp(of.interval(0.95)) / 40))
     study = Sensitivity(of, threshold, 0.95, points_for(of.model, 13), tolerance=3e-4)
     yield _picture("With a narrower or wider prior", study)
     yield Picture("With the prior centred elsewhere", "", partial(study.plot, varied="centre"))

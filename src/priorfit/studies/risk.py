@@ -12,9 +12,9 @@ from priorfit.errors import EstimateError
 from priorfit.inference import risk
 from priorfit.inference.exact import Exact
 from priorfit.numerics import Floats
+from priorfit.numerics.digits import ABSENT, together
 from priorfit.numerics.quadrature import crossing_between
 from priorfit.report import style
-from priorfit.report.sheet import number
 from priorfit.report.style import MAP, MLE, PRIOR, Axes
 from priorfit.studies.study import Coefficient, Study
 
@@ -141,7 +141,7 @@ class Risk(Study):
     def sentences(self) -> str:
         if np.isnan(self.wins[0]):
             return f"The prior is too wide to change the error much ({self.method})."
-        low, high = (number(end, 3, self._se) if np.isfinite(end) else "any" for end in self.wins)
+        low, high = ("any" if end == ABSENT else end for end in together(self.wins, 3, self._se))
         return (
             f"The MAP has a smaller mean squared error than the MLE if the truth is from {low} to "
             f"{high} ({self.method})."

@@ -13,6 +13,7 @@ import pandas as pd
 
 from priorfit.errors import EstimateError, PriorfitError
 from priorfit.numerics import Floats
+from priorfit.numerics.digits import percent, typed
 from priorfit.numerics.quadrature import crossing_between
 from priorfit.priors.distributions import Normal
 from priorfit.priors.prior import Symmetric
@@ -165,11 +166,11 @@ class Sensitivity(Study):
         return sorted(value for value in found if value is not None)
 
     def sentences(self) -> str:
-        mark = f"{self.threshold:g}"
+        mark = typed(self.threshold, error=self._spread)
         state = (
             f"includes {mark}" if self.conclusion == "undecided" else f"is {self.conclusion} {mark}"
         )
-        parts = [f"The {100 * self.level:g}% interval {state}."]
+        parts = [f"The {percent(self.level)} interval {state}."]
         if not isinstance(self.of.prior, Symmetric):
             parts.append(f"Here the prior is varied from {Normal(*self._start).text(3)}.")
         for varied in _VARIED:
