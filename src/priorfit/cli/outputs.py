@@ -21,6 +21,7 @@ from priorfit.fits.fit import Fit
 from priorfit.fits.groups import GroupFits
 from priorfit.fits.table import FORMATS, FitTable
 from priorfit.numerics import Floats
+from priorfit.numerics.digits import percent, with_interval
 from priorfit.report.coefficients import frame_sheet
 from priorfit.report.sheet import Sheet, number, printable, wrapped
 from priorfit.report.style import picture_format, save_picture
@@ -101,8 +102,9 @@ def _answer(result: Fit, question: str, level: float) -> "pd.Series | float":
 def _sentence(question: str, answer: "pd.Series | float", level: float) -> str:
     if isinstance(answer, float):
         return f"P({question}) = {answer:.4f}"
-    mean, sd, lower, upper = (number(value, 5, answer["sd"]) for value in answer)
-    return f"{question}: mean {mean}, sd {sd}, {100 * level:g}% interval {lower} to {upper}"
+    mean, lower, upper = with_interval(answer["mean"], answer["lower"], answer["upper"], digits=5)
+    sd = number(answer["sd"], 5)
+    return f"{question}: mean {mean}, sd {sd}, {percent(level)} interval {lower} to {upper}"
 
 
 def print_comparison(table: pd.DataFrame, as_json: bool) -> None:

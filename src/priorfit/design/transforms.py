@@ -12,6 +12,7 @@ import numpy as np
 
 from priorfit.design.limits import MOST_IN_BASIS
 from priorfit.numerics import EPSILON, Floats
+from priorfit.numerics.digits import typed
 from priorfit.numerics.quadrature import gauss_rule, recurrence
 
 MOST_DISTINCT = 1 << 20
@@ -254,7 +255,9 @@ class _Spline(Transform[Counts]):
 
     def _state(self, low: float, inner: list[float], high: float) -> State:
         if not (low < high and all(low <= knot <= high for knot in inner)):
-            raise ValueError(f"the knots must lie inside a range, which is {low:g} to {high:g}")
+            raise ValueError(
+                f"the knots must lie inside a range, which is {typed(low)} to {typed(high)}"
+            )
         return {"knots": [float(knot) for knot in (low, *sorted(inner), high)]}
 
     def _basis(
@@ -267,8 +270,8 @@ class _Spline(Transform[Counts]):
         low, *inner, high = knots
         if self.extrapolation == "raise" and np.any(outside := (x < low) | (x > high)):
             raise ValueError(
-                f"{x[outside][0]:g} is outside the spline's range, {low:g} to {high:g}. "
-                "Widen lower_bound and upper_bound, or pass extrapolation='extend'"
+                f"{typed(x[outside][0])} is outside the spline's range, {typed(low)} to "
+                f"{typed(high)}. Widen lower_bound and upper_bound, or pass extrapolation='extend'"
             )
         options |= {"lower_bound": low, "upper_bound": high, "extrapolation": self.extrapolation}
         return np.stack(list(function(x, knots=inner, _state={}, **options).values())).T
