@@ -158,7 +158,7 @@ def _method(model: Model) -> Iterator[str]:
         )
     elif posterior.accuracy:
         yield (
-            "The posterior is exact given the parameters of the last table, and covers those by "
+            "The posterior is exact given the parameters in components(), and covers those by "
             f"importance sampling ({posterior.accuracy})."
         )
         if not posterior.converged:
@@ -188,9 +188,10 @@ def disagreement(model: Model) -> Iterator[str]:
         else:  # name the coefficient that differs most, preferring one with a prior
             gaps = np.nan_to_num(np.ptp(modes, axis=1) / model.fit.unit_se()[0])
             j = int(np.lexsort((gaps, model.beliefs.pinned))[-1])
-        others = " and ".join(number(mode, 6) for mode in modes[j, 1:5])
+        best, *rest = (number(mode, 6, np.ptp(modes[j, :2])) for mode in modes[j, :5])
+        others = " and ".join(rest)
         yield (
             f"The posterior has {'two' if count == 2 else count} peaks. The MAP is the "
-            f"{'higher' if count == 2 else 'highest'}, with {names[j]} = {number(modes[j, 0], 6)}; "
+            f"{'higher' if count == 2 else 'highest'}, with {names[j]} = {best}; "
             f"{'the other is' if count == 2 else 'the others are'} at {others}."
         )
