@@ -213,6 +213,20 @@ def given_others(
     return found[np.arange(len(first), len(both))]
 
 
+def estimable_part(fit: LeastSquares, rows: Floats, sizes: Floats) -> Floats:
+    """Return the combinations of these restrictions that no collinear relation moves."""
+    relations = fit.directions[0, :-1][:, fit.aliased[0]] * sizes[:, None]
+    if not (relations.size and len(rows)):
+        return rows
+    lengths = np.linalg.norm(rows / sizes, axis=1, keepdims=True)
+    moved = (rows / sizes / lengths) @ (relations / np.linalg.norm(relations, axis=0))
+    left, amounts, _ = np.linalg.svd(moved)
+    if not (lost := np.count_nonzero(amounts > 1e-9)):
+        return rows
+    # Orthonormal combinations, so that Satterthwaite's df does not depend on `sizes`.
+    return np.linalg.qr(left[:, lost:] / lengths)[0].T @ rows
+
+
 def _testable(fit: LeastSquares, columns: Flags, sizes: Floats) -> Floats:
     """Return the combinations of these scaled coefficients that no collinear relation moves."""
     relations = fit.directions[0, :-1][:, fit.aliased[0]] * sizes[:, None]

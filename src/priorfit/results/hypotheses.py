@@ -1,17 +1,19 @@
 """Hypotheses, the analysis of variance and variance inflation, by the names of the model."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from scipy.linalg import null_space, solve_triangular
 
 from priorfit.design.formula import term_label
+from priorfit.design.margins import averaged_effect, held_at
 from priorfit.errors import EstimateError, listing
 from priorfit.inference.wald import (
     Increments,
     Wald,
+    estimable_part,
     given_others,
     increments,
     restricted,
@@ -36,6 +38,7 @@ class FTest:
     df_residual: float
     p: float
     sum_sq: float  # what the hypothesis adds to the RSS
+    note: str = ""  # where the test holds, if a term in it is also part of an interaction
 
     @classmethod
     def of(cls, hypothesis: str, wald: Wald, found: Increments) -> "FTest":
@@ -50,7 +53,8 @@ class FTest:
                 f"{self.hypothesis}: no test, because the rows do not determine its variance. "
                 "The fit is perfect, or has too few rows or clusters."
             )
-        return f"{self.hypothesis}: {self.outcome()}"
+        line = f"{self.hypothesis}: {self.outcome()}"
+        return f"{line}. {self.note}" if self.note else line
 
     def outcome(self) -> str:
         p = "< 0.001" if self.p < 0.001 else f"= {self.p:.3f}"
@@ -59,7 +63,21 @@ class FTest:
 
 def linear_test(model: Model, text: str) -> FTest:
     rows, values = restrictions(model, text)
-    return FTest.of(text, model.wald, restricted(model.wald, rows, values))
+    found = FTest.of(text, model.wald, restricted(model.wald, rows, values))
+    return replace(found, note=_interaction_note(model, rows))
+
+
+def _interaction_note(model: Model, rows: Floats) -> str:
+    """Say where a term is tested, if the hypothesis leaves out an interaction that contains it."""
+    tested = {model.coding.terms[j] for j in np.flatnonzero(rows.any(axis=0))}
+    held = held_at(model.coding, tested)
+    if not held:
+        return ""
+    each = "; ".join(f"{term} only {' and '.join(places)}" for term, places in held.items())
+    return (
+        f"Because of an interaction, this tests {each}. For an overall test, use mle.anova(2) "
+        "(--anova 2), or test the interaction too."
+    )
 
 
 def restrictions(model: Model, text: str) -> tuple[Floats, Floats]:
@@ -110,17 +128,23 @@ def overall_test(model: Model) -> FTest:
 
 
 def anova_table(model: Model, kind: int | str) -> pd.DataFrame:
-    if (spelt := str(kind).upper()) not in ("1", "2", "I", "II"):
+    if (spelt := str(kind).upper()) not in ("1", "2", "3", "I", "II", "III"):
         raise EstimateError(
-            f"The type of an ANOVA is 1 (each term after those before it) or 2 (after all that do "
-            f"not contain it), not {kind!r}. For other comparisons, use mle.test."
+            "The type of an ANOVA is 1 (each term after those before it), 2 (after all that do "
+            f"not contain it) or 3 (after all others), not {kind!r}. For other comparisons, use "
+            "mle.test."
         )
     fit, wald, terms = model.fit, model.wald, model.regression.term_columns
+    means, sds = model.regression.moments.means_and_sds()
+    sizes = np.where(sds > 0, sds, np.where(means != 0, np.abs(means), 1.0))[:-1]
     if spelt in ("1", "I"):
         parts = sequential(wald, list(terms.values()))
+    elif spelt in ("3", "III"):
+        effects = (averaged_effect(model.coding, term) for term in terms)
+        parts = [
+            restricted(wald, estimable_part(fit, own[_independent(own)], sizes)) for own in effects
+        ]
     else:
-        means, sds = model.regression.moments.means_and_sds()
-        sizes = np.where(sds > 0, sds, np.where(means != 0, np.abs(means), 1.0))[:-1]
         variables = {term_label(term): set(term) for term in model.design.formula.terms}
         crossed, parts = [term for term in terms if len(variables[term]) > 1], []
         for term, own in terms.items():
