@@ -72,9 +72,9 @@ class Output:
         list[str] | None,
         Option(metavar="EQUATIONS", help="The F test of 'a = b, c = 0'. Repeat for more."),
     ] = None
-    anova: Annotated[str | None, Option(metavar="1|2", help="Add an ANOVA table of this type.")] = (
-        None
-    )
+    anova: Annotated[
+        str | None, Option(metavar="1|2|3", help="Add an ANOVA table of this type.")
+    ] = None
     vif: Annotated[bool, Option("--vif", help="Add variance inflation factors.")] = False
     effects: Annotated[
         str | None, Option(metavar="FILE", help=f"Write each group's effect ({ENDINGS}).")

@@ -185,6 +185,8 @@ class LikelihoodEstimate(PointEstimate):
         """Return `df`, `sum_sq`, `mean_sq`, `f` and `p` for each term and the residuals.
 
         Type 1 tests each term after those before it, and type 2 after all that do not contain it.
+        Type 3 tests it after all others, as with sum contrasts however the factors are coded:
+        averaged over the factors that it interacts with, and where such numbers are zero.
         With group effects or a kernel, each is a Wald test with its own `df_residual`.
         """
         return anova_table(self._model, type)
