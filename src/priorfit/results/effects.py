@@ -1,22 +1,15 @@
 """The effect of each level: absorbed as a fixed effect, or pooled toward the others."""
 
-from collections.abc import Iterable
-
 import numpy as np
 import pandas as pd
 
 from priorfit.design.factors import natural_order
 from priorfit.errors import EstimateError
-from priorfit.inference.posterior import State
 from priorfit.inference.wald import tail_levels
 from priorfit.model.groups import Groups
 from priorfit.model.model import Model
-from priorfit.numerics import Floats
-from priorfit.numerics.cholesky import inverse_root
-from priorfit.numerics.mixture import Marginals
-from priorfit.results.prediction import given_lines, own_state
-from priorfit.solvers.block import times
-from priorfit.solvers.deviance import Deviance, GroupColumns
+from priorfit.results.group_lines import GroupLines
+from priorfit.results.prediction import own_state
 from priorfit.summary.levels import ONE
 
 
@@ -51,53 +44,33 @@ def _absorbed_table(model: Model) -> pd.DataFrame:
 
 
 def pooled_table(model: Model, groups: Groups, i: int, level: float) -> pd.DataFrame:
-    """A group's estimate is its effect plus the fixed coefficient of that name, if there is one."""
-    factor, system, names = groups.factors[i], groups.system, model.coding.names
-    to_model, k, basis = system.whitenings[i].matrix, len(factor.names), model.posterior.row_basis
-    fixed = np.array([basis[names.index(n)] if n in names else 0 * basis[0] for n in factor.names])
-    combined, each = np.tile(fixed, (factor.size, 1)), np.arange(factor.size).repeat(k)
-    values = np.tile(to_model, (factor.size, 1))
-    columns = GroupColumns(system, combined[:, 1 : 1 + system.p], {i: each}, {i: values})
-    share, centre = np.zeros(len(each)), np.zeros(basis.shape[1] - 1)
-
-    def counted(states: Iterable[State]) -> Iterable[State]:
-        """A share is the part of the prior's variance that is left, given the fixed effects."""
-        for state in states:
-            assert isinstance(state.solver, Deviance)
-            prior = ((values @ state.solver.roots[i][0]) ** 2).sum(axis=1) * state.solver.sigma**2
-            share[:] += state.weights.sum() * state.solver.rows(columns).variance / prior
-            centre[:] += state.weights @ state.means
-            yield state
-
-    weights, means, variances, _ = given_lines(counted(model.posterior.states()), columns, combined)
-    pooled = Marginals(
-        np.zeros((1, len(each))), weights[None], means[None], np.sqrt(variances)[None]
-    )
+    """Set the line through each group's rows beside the line through their fitted values."""
+    factor, basis = groups.factors[i], model.posterior.row_basis
+    lines = GroupLines(groups, i, basis, through_rows=True)
+    plain, best = GroupLines(groups, i, basis, through_rows=False), own_state(groups.maximum.state)
+    pooled, share, centre = lines.mixed(model.posterior.states())
+    unpooled = lines.unpooled()
+    if lines.constant is None:
+        # A slope alone has no level to take up the rest of the fit, so that leaves both lines.
+        rest, lines = pooled.mean()[0], plain
+        pooled, share, centre = lines.mixed(model.posterior.states())
+        unpooled += pooled.mean()[0] - rest
     lower, upper = pooled.quantiles(tail_levels(level))
-    labels = groups.sums.levels[factor.label]
+    labels, each, k = groups.sums.levels[factor.label], lines.each, len(factor.names)
     found = {
         "factor": factor.label,
         "level": np.array(labels, dtype=object)[each],
         "term": np.tile(np.array(factor.names, dtype=object), factor.size),
         "n": groups.sums.counts[factor.label][each],
-        "unpooled": (
-            fixed @ np.append(1.0, centre) + _alone(groups, i, centre) @ to_model.T
-        ).ravel(),
-        "mle": given_lines([own_state(groups.maximum.state)], columns, combined).means[:, 0],
+        "unpooled": unpooled,
+        "mle": lines.given(best)[0][0],
         "pooled": pooled.mean()[0],
         "sd": pooled.sd()[0],
         "lower": lower[0],
         "upper": upper[0],
-        "share": np.minimum(share, 1.0),
+        "share": share,
+        "population": lines.fixed @ np.append(1.0, centre),
+        "mle_coef": plain.given(best)[0][0],
     }
     order = groups.sums.positions(factor.label, natural_order(labels))
-    return pd.DataFrame(found).iloc[(order[:, None] * k + np.arange(k)).ravel()]
-
-
-def _alone(groups: Groups, i: int, fixed: Floats) -> Floats:
-    """On its own rows, a group's effects are (Z'Z)^-1 Z'e, for the fixed effects' residuals e."""
-    system = groups.system
-    residuals = system.with_rest(i) @ np.append(-fixed[: system.p], 1.0)
-    root, inflation = inverse_root(system.own[i])
-    found = times(root, times(root.mT, residuals[..., None]))[..., 0]
-    return np.where(inflation[:, None] < 1e12, found, np.nan)
+    return pd.DataFrame(found).iloc[(order[:, None] * k + np.arange(k))[lines.present[order]]]

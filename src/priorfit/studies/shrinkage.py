@@ -12,7 +12,7 @@ from priorfit.model.model import Model
 from priorfit.report import style
 from priorfit.report.style import GUIDE, MAP, MLE, PRIOR, Axes, scatter
 from priorfit.results.effects import pooled_table
-from priorfit.studies.study import Coefficient, Study
+from priorfit.studies.study import Study
 
 _MOST_ROWS = 30
 
@@ -45,37 +45,54 @@ class Shrinkage(Study):
         table = pooled_table(self.model, self.groups, self.factor, self.level)
         return table[table["term"] == self.term].reset_index(drop=True)
 
+    @property
+    def _has_one_centre(self) -> bool:
+        """Whether the fixed terms expect the same of every group."""
+        return bool(np.ptp(self.table["population"]) <= 1e-3 * self.table["sd"].min())
+
+    @property
+    def _quantity(self) -> str:
+        """An intercept that varies alone is the mean of the group's rows."""
+        if self.groups.factors[self.factor].names == ["Intercept"]:
+            return f"mean {self.model.design.formula.response.label}"
+        return self.term
+
     def plot(self, ax: "Axes | None" = None) -> Axes:
         table, label = self.table.sort_values("pooled"), self.groups.factors[self.factor].label
-        names = self.model.coding.names
-        centre = (
-            np.nan_to_num(Coefficient(self.model, names.index(self.term)).estimate)
-            if self.term in names
-            else 0.0
-        )
+        centre, name = table["population"].mean(), self._quantity
         if len(table) > _MOST_ROWS:
-            ax = style.axes(ax, f"own estimate of {self.term}, by {label}", "pooled estimate")
+            ax = style.axes(ax, f"own estimate of {name}, by {label}", "pooled estimate")
             known = table.dropna(subset="unpooled")
             scatter(ax, known["unpooled"], known["pooled"])
             ax.axline((centre, centre), slope=1, label="no pooling", **MLE)
-            ax.axhline(centre, label="full pooling", **PRIOR)
+            if self._has_one_centre:
+                ax.axhline(centre, label="full pooling", **PRIOR)
             return style.legend(ax)
-        ax, y = style.axes(ax, self.term, label), np.arange(len(table))
+        ax, y = style.axes(ax, name, label), np.arange(len(table))
         ax.hlines(y, table["lower"], table["upper"], color=MAP["color"], alpha=0.25, linewidth=6)
         ax.hlines(y, table["unpooled"], table["pooled"], **GUIDE)
         ax.plot(table["unpooled"], y, "s", color=MLE["color"], markersize=4, label="own rows")
         ax.plot(
             table["pooled"], y, "o", color=MAP["color"], markersize=5, label="pooled, with interval"
         )
-        ax.axvline(centre, label="all groups", **PRIOR)
+        if self._has_one_centre:
+            ax.axvline(centre, label="all groups", **PRIOR)
+        else:
+            ax.plot(table["population"], y, "|", color=PRIOR["color"], label="fixed terms alone")
         style.label_rows(ax, table["level"], 0.18)
         return style.legend(ax)
 
     def sentences(self) -> str:
         table, label = self.table, self.groups.factors[self.factor].label
-        low, high = (f"{share:.0%}" for share in table["share"].quantile([0, 1]))
+        low, high = (
+            "under 1%" if share < 0.005 else f"{share:.0%}"
+            for share in table["share"].quantile([0, 1])
+        )
         shares = low if low == high else f"{low} to {high}"
+        target = f"what all {len(table):,} groups predict for its rows"
+        if self._has_one_centre and len(self.groups.factors) == 1:
+            target = f"that of all {len(table):,} groups"
         return (
-            f"Each {label}'s {self.term} is pulled from its own estimate toward that of all "
-            f"{len(table):,} groups. The others carry {shares} of the weight."
+            f"Each {label}'s {self._quantity} is pulled from its own estimate toward {target}. "
+            f"The others carry {shares} of the weight."
         )
