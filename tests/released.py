@@ -30,7 +30,7 @@ QUANTITIES = {
     "mle.predict": lambda fit, new: fit.mle.predict(new)[["mean", "sd"]],
     "mle.predict sd": lambda fit, new: fit.mle.predict(new)["sd"],
     "mle.predict ends": lambda fit, new: fit.mle.predict(new)[["lower", "upper"]],
-    "mle effects": lambda fit, new: fit.effects()["mle"][:4],
+    "mle effects": lambda fit, new: fit.effects().filter(["mle", "mle_coef"]).iloc[:4, -1],
     "map.coef": lambda fit, new: fit.map.coef,
     "map.sigma": lambda fit, new: fit.map.sigma,
     "map.components": lambda fit, new: fit.map.components,

@@ -56,7 +56,7 @@ def test_lmer(name, method, large, monkeypatch):
     assert_allclose(mle.predict(frame[:5])["mean"], expected["fitted_first5"], rtol=1e-4)
     if not large:
         assert ("collapses to zero" in printed(result)) == expected["singular"]
-        effects = result.effects().set_index(["factor", "term", "level"])["mle"].sort_index()
+        effects = result.effects().set_index(["factor", "term", "level"])["mle_coef"].sort_index()
         for own in expected["conditional_modes"]:
             found = effects[own["group"], own["term"]][own["levels"]] - mle.coef[own["term"]]
             assert_allclose(found, own["mode"], rtol=1e-4, atol=1e-9)

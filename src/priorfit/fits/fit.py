@@ -124,7 +124,7 @@ class Fit(Studies, Predicting):
         return draws.jointly(new, is_noisy(interval), weights)
 
     def table(self, level: float = 0.95) -> pd.DataFrame:
-        """Return a row per coefficient: its `prior`, MLE, `map`, posterior interval and `share`.
+        """Return a row per coefficient: its `prior`, MLE, `map`, `sd`, interval and `share`.
 
         A mixed model adds Satterthwaite's `df`. A Gaussian process lists its hyperparameters first,
         and adds the MLE's own interval as `mle_lower` and `mle_upper`.
@@ -143,10 +143,11 @@ class Fit(Studies, Predicting):
 
         An absorbed level has `mle`, `se` and `map`, as its difference from the intercept.
 
-        A pooled level has a row per varying term, which includes the fixed coefficient. `unpooled`
-        is least squares on the group's rows, and `mle` the estimate at the MLE's variances.
-        `pooled`, `sd`, `lower` and `upper` describe the posterior, in which the other groups have
-        the weight `share`.
+        A pooled level has a row per varying term: the mean or line of the group's own rows.
+        `unpooled` is that of the response, `mle` that of the fit at the MLE's variances, and
+        `population` that of the fixed terms alone. `pooled`, `sd`, `lower` and `upper` describe
+        the fit's posterior, in which the other groups have the weight `share`. `mle_coef` is only
+        the level's effect plus the coefficient of that name, as in lme4's `coef`.
         """
         return effects_table(self._model, level)
 
