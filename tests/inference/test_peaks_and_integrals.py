@@ -278,3 +278,13 @@ def test_leave_one_out_equals_refitting_without_the_row(name, outlier):
     expected = evidence(rows) - np.array([evidence(rows.drop(i)) for i in rows.index])
     assert_allclose(score.pointwise, expected, rtol=0, atol=0.1)
     assert score.elpd == pytest.approx(expected.sum(), abs=0.25)
+
+
+def test_a_response_far_from_the_origin_keeps_its_posterior():
+    random, g = np.random.default_rng(0), np.arange(60) % 6
+    y = np.round(8 * (random.normal(size=6)[g] + random.normal(size=60)))  # exact beside 1e14
+    near, far = (fit("y ~ 1 + (1 | g)", {"y": y + origin, "g": g}) for origin in (0, 1e14))
+    assert_allclose(far.components().iloc[:, 1:], near.components().iloc[:, 1:], rtol=2e-3)
+    near, far = (mean(y[:6] + at, prior=Cauchy(at, 9, lower=at - 20)) for at in (0, 4e14))
+    assert_allclose(far.posterior.interval() - 4e14, near.posterior.interval(), atol=0.25)
+    assert_allclose(far.posterior.sd, near.posterior.sd, rtol=0.03)

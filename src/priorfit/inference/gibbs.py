@@ -85,8 +85,8 @@ def _judged(target: Target, count: int, kept: list[tuple[Floats, ...]]) -> tuple
         squares = (values - values.mean(axis=(1, 2), keepdims=True))[varies] ** 2
         spread = squares.mean(axis=2).std(axis=1) / squares.mean(axis=(1, 2))
         sd_error = spread.max() / (2 * count**0.5)
-    run = ChainDraws(count, theta, states, precisions, means.mean(axis=0), r_hat, effective)
-    return run, sd_error
+    mean = means[0] + (means - means[0]).mean(axis=0)  # a long sum far from zero loses digits
+    return ChainDraws(count, theta, states, precisions, mean, r_hat, effective), sd_error
 
 
 class _Chains:
@@ -155,7 +155,8 @@ class _Chains:
         right[:, : target.h, 1] += special
         right[:, own, 2 + np.arange(len(own))] = 1.0
         found = solved(matrix, right)
-        self.mean, theta = found[:, :, 0], found[:, :, 0] + found[:, :, 1]
+        self.mean = target.start + found[:, :, 0]
+        theta = self.mean + found[:, :, 1]
         if len(own):  # move the bounded entries within their marginal, and condition on them
             cov, bounds = found[:, own, 2:], (target.bounds[0][own], target.bounds[1][own])
             cov = (cov + cov.mT) / 2 * (1 + 1e-13 * np.eye(len(own)))

@@ -90,8 +90,7 @@ class NodeTarget(Target):
         return (below < below[:, -1:] * random.random((len(below), 1))).sum(axis=1)
 
     def normal_part(self, states: States) -> tuple[Floats, Floats]:
-        matrix = self.matrices[states]
-        return matrix, self.pulls[states] + matrix @ self.start
+        return self.matrices[states], self.pulls[states]
 
     def noise(self, states: States, random: np.random.Generator) -> Floats:
         draws = random.standard_normal((len(states), len(self.start), 1))

@@ -23,8 +23,7 @@ class SigmaTarget(Target):
         self.count, self.least_rss = int(fit.count[0]), float(fit.rss[0])
         self._choose_coordinates(kept)
         self.gram, self.prior_precision = self.root.T @ self.root, self.rows.T @ self.rows
-        self.data_pull = self.gram @ self.start - self.root.T @ self.start_gap
-        self.prior_pull = self.prior_precision @ self.start + self.rows.T @ self.unmet
+        self.data_pull, self.prior_pull = -self.root.T @ self.start_gap, self.rows.T @ self.unmet
 
     def _choose_coordinates(self, kept: Flags) -> None:
         """Whiten by a rough normal posterior, which holds the special coefficients only loosely."""

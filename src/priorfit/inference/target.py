@@ -58,7 +58,7 @@ class Target(ABC):
 
     @abstractmethod
     def normal_part(self, states: States) -> tuple[Floats, Floats]:
-        """Return the precision (c, m, m) of theta without those priors, and that times its mean."""
+        """Return theta's precision P (c, m, m) without those priors, and P (its mean - start)."""
 
     @abstractmethod
     def noise(self, states: States, random: np.random.Generator) -> Floats:
@@ -94,7 +94,7 @@ class Target(ABC):
         """Return `normal_part` with the special priors, as normals of these precisions (c, h)."""
         matrix, pull = self.normal_part(states)
         np.einsum("cii->ci", matrix)[:, : self.h] += precisions
-        pull[:, : self.h] += precisions * self.loc
+        pull[:, : self.h] += precisions * (self.loc - self.start[: self.h])
         return matrix, pull
 
     def inside(self, theta: Floats) -> Flags:
@@ -159,7 +159,7 @@ def find_peaks(target: Target) -> Floats:
     climb_from(target.start)
     at_centres = np.where(np.isfinite(target.scales), target.loc, target.start[:h])
     matrix, pull = target.normal_part(target.collapsed(np.append(at_centres, target.start[h:]))[1])
-    rest = _rest_given(matrix[0], pull[0], h)
+    rest = _rest_given(matrix[0], pull[0] + matrix[0] @ target.start, h)
     climb_from(np.append(at_centres, rest[:, 0] - rest[:, 1:] @ at_centres))
     heavy = [j for prior, at, _ in target.spans if 0 < prior.tail < np.inf for j in range(h)[at]]
     distance = np.abs(target.start[:h] - target.loc) * np.sqrt(target.mean_precisions(target.loc))
@@ -192,6 +192,7 @@ def _step(target: Target, theta: Floats, states: States) -> tuple[Floats, Floats
     for prior, at, _ in target.spans:
         penalty[at] = prior.kink
     (matrix,), (pull,) = target.system(states, target.mean_precisions(theta[:h])[None])
+    pull += matrix @ target.start
     rest = _rest_given(matrix, pull, h)
     hessian = matrix[:h, :h] - matrix[:h, h:] @ rest[:, 1:]
     own_pull = pull[:h] - matrix[:h, h:] @ rest[:, 0]

@@ -134,6 +134,9 @@ class Groups(Term):
         columns[0] = basis[-1] if regression.coding.intercept else shift @ columns[: len(shift)]
         residual = -columns[:, 0]
         residual[[0, len(shift) - 1]] += shift[-1], 1.0
+        if regression.coding.intercept:  # residuals add to zero, however far y is from the origin
+            totals = regression.summary.gram.high[0, 0]
+            residual[0] = -(totals[1:] @ residual[1:]) / totals[0]
         columns = np.column_stack([columns[:, 1:], residual if rss else np.zeros(len(residual))])
         return build_system(self.factors, self.sums, columns, rss, regression.n, self.known_sigma)
 

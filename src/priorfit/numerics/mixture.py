@@ -76,7 +76,8 @@ class Marginals:
         return np.where(self.tail > 1, self.centre + self.scale * shift, np.nan)
 
     def sd(self) -> Floats:
-        variance = self._average((self.shifts - self._average(self.shifts)[..., None]) ** 2)
+        gaps = self.shifts - self._average(self.shifts)[..., None]  # a second pass removes rounding
+        variance = self._average((gaps - self._average(gaps)[..., None]) ** 2)
         if self.sds is not None:
             variance = variance + self._average(self.sds**2)
         return np.where(self.tail > 2, self.scale * np.sqrt(variance), np.nan)
