@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
 from priorfit.data.columns import Chunk
+from priorfit.likelihoods.likelihood import Likelihood
 from priorfit.model.regression import Lazy, Regression
 from priorfit.numerics import Floats
 from priorfit.priors.assignment import Named, Priors, Sigma
@@ -62,6 +63,11 @@ class Term(Lazy, ABC):
     @property
     @abstractmethod
     def rows_per_run(self) -> int: ...
+
+    @property
+    def likelihood(self) -> Likelihood | None:
+        """The distribution of the response, unless that is normal."""
+        return None
 
     @property
     def has_mean(self) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -15,6 +16,7 @@ from priorfit.model.runs import Run, least_squares_basis
 from priorfit.model.term import Term
 from priorfit.numerics import Flags, Floats
 from priorfit.numerics.mixture import Marginals
+from priorfit.results import response
 from priorfit.results.rows import RowMap
 from priorfit.solvers.solver import Conditional, RowLines
 
@@ -119,6 +121,9 @@ def likelihood_predictor(model: Model, level: float) -> RowMap:
 
     basis = term.basis if term else least_squares_basis(model.regression)
     left_out = _left_out(model, model.fit.aliased[0])
+    if term and term.likelihood:
+        work = partial(response.at_maximum, model, term.likelihood, tail_levels(level))
+        return row_map(model, basis, left_out, work, len(COLUMNS))
     return row_map(model, basis, left_out, with_term if term else of_least_squares, len(COLUMNS))
 
 
@@ -126,6 +131,8 @@ def posterior_predictor(model: Model, level: float) -> RowMap:
     posterior, term, levels = model.posterior, model.term, tail_levels(level)
 
     def work(run: Run) -> list[Floats]:
+        if term and term.likelihood:
+            return response.over_posterior(model, term.likelihood, levels, run)
         if term:
             return _described(_mixed(term, posterior.states(), run), run, levels)
         noise = run.noise + run.effect_variance
@@ -147,6 +154,8 @@ def mode_predictor(model: Model, level: float) -> RowMap:
 
     def with_term(run: Run) -> list[Floats]:
         assert term and state
+        if term.likelihood:
+            return [response.at_state(term.likelihood, state, run), *rows.work(run)[1:]]
         each = _mixed(term, [state], run)
         if term.leads and state.root is not None:
             return _described(each, run, levels)
@@ -188,6 +197,9 @@ def draws_of_states(
     assert term
 
     def work(run: Run) -> Floats:
+        if term.likelihood:
+            [only] = states
+            return response.draws(model, term.likelihood, only, count, random, run)
         columns, parts, levels, reached = _columns(term, run), [], random.random(count), 0.0
         for state in states:
             own = np.flatnonzero((reached <= levels) & (levels < reached + state.weights.sum()))

@@ -1,0 +1,1 @@
+"""How a response that is not normal depends on the linear predictor."""
