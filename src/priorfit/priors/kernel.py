@@ -80,6 +80,8 @@ class Basic(Kernel):
     is_line: ClassVar[bool] = False  # on its own, it is then solved as coefficients
 
     def __init__(self, inputs: Sequence[str], **settings: PerInput) -> None:
+        if not hasattr(self, "short_name"):
+            raise TypeError(f"{type(self).__name__} needs a short_name, by which text can call it.")
         if not all(isinstance(name, str) for name in inputs):
             raise PriorError(
                 f"{type(self).__name__} takes the names of inputs, and then hyperparameters by "

@@ -3,6 +3,8 @@
 import ast
 import inspect
 import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any
 
 from priorfit.errors import PriorError, PriorfitError, suggestion
@@ -17,7 +19,7 @@ _SHORT = {"n": "normal", "t": "studentt"}
 def is_prior(text: str) -> bool:
     """Say whether the text begins with the name of a prior, and is not just a word."""
     name, arguments = _split(text)
-    return name in _families() and (bool(arguments) or name in ("flat", "weak"))
+    return name in _by_name(Prior) and (bool(arguments) or name in ("flat", "weak"))
 
 
 def parse_prior(text: str) -> Prior:
@@ -27,9 +29,11 @@ def parse_prior(text: str) -> Prior:
     StudentT(df=3.0, loc=0.0, scale=2.5, lower=0.0)
     """
     name, arguments = _split(text)
-    known = _families()
+    known = _by_name(Prior)
     if name not in known:
-        raise PriorError(f"Cannot read the prior {text[:60]!r}. {suggestion(name, known)}")
+        raise PriorError(
+            f"Cannot read the prior {text[:60]!r}. {suggestion(name, _built_in(known))}"
+        )
     family = known[name]
     try:
         call = ast.parse("prior" + (arguments or "()"), mode="eval").body
@@ -52,13 +56,61 @@ def parse_prior(text: str) -> Prior:
         ) from None
 
 
-def _families() -> dict[str, type[Prior]]:
-    return {family.__name__.lower(): family for family in families(Prior)}
+def _by_name(base: type[Any]) -> dict[str, Any]:
+    """A built-in family keeps its names. Of two others with one name, the last found has it."""
+    built_in: dict[str, Any] = {}
+    others: dict[str, Any] = {}
+    for family in families(base):
+        found = built_in if _is_built_in(family) else others
+        # An inherited short name is the parent's.
+        short = vars(family).get("short_name") if base is Basic else None
+        for name in (short or family.__name__, family.__name__):
+            found[_key(str(name))] = family
+    return built_in | {name: family for name, family in others.items() if name not in built_in}
+
+
+def _is_built_in(family: type[Any]) -> bool:
+    return family.__module__.startswith("priorfit.")
+
+
+def _built_in(known: dict[str, Any]) -> list[str]:
+    return [name for name, family in known.items() if _is_built_in(family)]
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name.lower())
+
+
+def require_spelling(values: Iterable[object]) -> None:
+    """Refuse priors and kernels of a user's own that would be read back as something else."""
+    for value in values:
+        if isinstance(value, Kernel):
+            for part in value.parts():
+                for setting in part.settings.values():
+                    require_spelling(setting if isinstance(setting, tuple) else [setting])
+                _require_same(part, parse_kernel)
+        elif isinstance(value, Prior):
+            _require_same(value, parse_prior)
+
+
+def _require_same(value: object, parse: Callable[[str], object]) -> None:
+    if _is_built_in(family := type(value)):
+        return
+    with suppress(PriorError):
+        read = parse(repr(value))
+        # A class that was defined again, as in a notebook, counts as the same.
+        names = {(each.__module__, each.__qualname__) for each in (family, type(read))}
+        if len(names) == 1 and repr(read) == repr(value):
+            return
+    raise PriorError(
+        f"{family.__name__} cannot be saved, because the text {repr(value)[:60]!r} would not "
+        "bring it back. Give the class a name of its own, and a repr that calls it with literals."
+    )
 
 
 def _split(text: str) -> tuple[str, str]:
     name, bracket, rest = text.strip().partition("(")
-    name = re.sub(r"[\s_-]", "", name.lower())
+    name = _key(name)
     return _SHORT.get(name, name), bracket + rest
 
 
@@ -80,7 +132,7 @@ def parse_kernel(text: str) -> Kernel:
         RecursionError,
         MemoryError,
     ) as error:
-        detail = f" ({str(error).rpartition('() ')[2]})" * isinstance(error, TypeError)
+        detail = f" ({str(error).rpartition('() ')[2]})" if isinstance(error, TypeError) else ""
         raise PriorError(
             f"Cannot read the kernel {text[:60]!r}{detail}. Write sums and products such as "
             "se(length_scale=2) + periodic(period=1) * matern32."
@@ -96,17 +148,11 @@ def _kernel(node: ast.expr) -> Kernel:
         case ast.Name():
             return _kernel(ast.Call(node, [], []))
         case ast.Call(ast.Name(spelt), arguments, keywords):
-            name = spelt.lower().replace("_", "")
-            known = {
-                key: family
-                for family in families(Basic)
-                for key in (family.short_name, family.__name__.lower())
-            }
+            name, known = _key(spelt), _by_name(Basic)
             known["rbf"] = known["se"]
             if name not in known | _MATERNS:
-                raise PriorError(
-                    f"There is no kernel {spelt!r}. {suggestion(name, known | _MATERNS)}"
-                )
+                advice = suggestion(name, [*_built_in(known), *_MATERNS])
+                raise PriorError(f"There is no kernel {spelt!r}. {advice}")
             given = [a.id if isinstance(a, ast.Name) else _value(a) for a in arguments]
             options = {str(keyword.arg).lower(): _value(keyword.value) for keyword in keywords}
             if name in _MATERNS:
