@@ -16,6 +16,7 @@ from priorfit.inference.density import Density
 from priorfit.inference.exact import Exact
 from priorfit.inference.integrated import Integrated
 from priorfit.inference.node_target import stand_in_for
+from priorfit.inference.points import Points
 from priorfit.inference.posterior import Posterior
 from priorfit.inference.regimes import Regime, noise_tail, regimes, sigma_prior
 from priorfit.inference.sampled import NodeSampled, SigmaSampled
@@ -46,6 +47,19 @@ from priorfit.solvers.diagonal import NoiseSolver, rescued
 from priorfit.solvers.least_squares import LeastSquares
 
 Ability = Literal["new rows", "robust errors", "proper priors", "plan", "risk"]
+# What only a likelihood that is not normal lacks.
+NormalAbility = Literal["groups", "weights", "other priors", "saving", "studies"]
+
+_NOT_YET = {
+    "new rows": "be updated or merged. Fit all the rows together",
+    "robust errors": "have robust errors. Use its own",
+    "proper priors": "give evidence or prior samples. Compare fits by mle.aic",
+    "groups": "have | in its formula. Write the factor as a term",
+    "weights": "take weights. Leave them out",
+    "other priors": "take a sigma, or priors other than flat and normal ones on columns that "
+    "are not collinear. Use those",
+    "saving": "be saved. Keep to_dict(), or fit the rows again",
+}
 
 _GIVE_SIGMA = "Give sigma (sigma=0.2, or --sigma 0.2), or add rows."
 
@@ -88,6 +102,10 @@ class Model(Lazy):
                     )
             check_names(self.priors, self.coding.prior_names())
             check_blocks(len(names), self._blocks, self._noise)
+        if self.term and self.term.likelihood:
+            plain = self.sigma is None and all(p.is_plain_normal for p in self.priors.values())
+            if not plain or rescued(self.fit, self.beliefs.pinned).any():
+                self.require("other priors")
         refuse_slips(regression)
         return self
 
@@ -209,6 +227,8 @@ class Model(Lazy):
 
     @cached_property
     def _posterior(self) -> Posterior:
+        if self.term and self.term.likelihood:
+            return Points(self.density)
         sampled = bool(self.beliefs.sampled)
         if not self.learns:
             return (SigmaSampled if sampled else Exact)(self._likelihood, self.beliefs.at(1.0))
@@ -266,8 +286,14 @@ class Model(Lazy):
             found = estimates.posterior_columns(fit, wald, self.posterior, level)
         return {"mle": wald.coef, "se": wald.se} | found
 
-    def refusal(self, ability: Ability) -> str | None:
+    def refusal(self, ability: Ability | NormalAbility) -> str | None:
         """Say why the model cannot do something, if it cannot. Every such reason stands here."""
+        if self.term and self.term.likelihood:
+            what = _NOT_YET.get(ability, "be examined in this way. Use its table and predictions")
+            return (
+                f"A {self.term.likelihood.name} model has no summary that stands for its rows, as "
+                f"normal errors have, and cannot yet {what}."
+            )
         term, beliefs = self.term, self.beliefs if ability in ("proper priors", "risk") else None
         if ability == "new rows" and self.robust:
             return (
@@ -314,7 +340,7 @@ class Model(Lazy):
             )
         return None
 
-    def require(self, ability: Ability) -> None:
+    def require(self, ability: Ability | NormalAbility) -> None:
         if reason := self.refusal(ability):
             raise EstimateError(reason)
 
