@@ -35,6 +35,8 @@ def compare(fits: Mapping[Any, Fit] | Iterable[Fit], data: "Data | None" = None)
     if len(named) < 2 or not all(isinstance(fit, Fit) for fit in named.values()):
         raise DataError("compare takes two or more fits, as in compare({'a': first, 'b': second}).")
     models = [fit._model for fit in named.values()]
+    for model in models:
+        model.require("studies")
     for model in models[1:]:
         require_same_rows(models[0], model)
     table = pd.DataFrame(
@@ -71,6 +73,8 @@ def anova(*fits: Fit, assume_nested: bool = False) -> pd.DataFrame:
         fits = tuple(listed)
     if len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits):
         raise EstimateError("anova takes two or more fits. For one, use fit.mle.anova().")
+    for fit in fits:
+        fit._model.require("studies")
     if any(fit._model.term for fit in fits):
         return _likelihood_ratios(sorted(fits, key=lambda fit: fit.mle._size), assume_nested)
     models = sorted((fit._model for fit in fits), key=lambda model: -model.fit.df[0])

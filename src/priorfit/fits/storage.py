@@ -22,7 +22,7 @@ from priorfit.numerics.sparse import Sparse, summed
 from priorfit.priors.assignment import Named, Sigma, by_name, checked_sigma
 from priorfit.priors.kernel import checked_setting
 from priorfit.priors.prior import Prior
-from priorfit.priors.text import parse_kernel, parse_prior
+from priorfit.priors.text import parse_kernel, parse_prior, require_spelling
 from priorfit.scan.tally import Account, Tally
 from priorfit.solvers.covariance import Scales
 from priorfit.solvers.kernel import Observations
@@ -34,8 +34,11 @@ Contents = tuple[dict[str, Any], dict[str, NDArray[Any]]]  # a header, and array
 
 
 def save_model(model: Model, path: str | os.PathLike[str]) -> None:
+    model.require("saving")
+    require_spelling([*model.given.values(), model.sigma])
     header, arrays = _contents(model)
     if isinstance(model.term, Process):
+        require_spelling([model.term.kernel])
         header["process"], more = _process_contents(model.term)
         arrays |= more
     write_archive(path, header, arrays)

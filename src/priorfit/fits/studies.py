@@ -47,6 +47,7 @@ class Studies:
     ) -> tuple[Model, Source]:
         """Return the fitted rows, passed again."""
         model = self._model
+        model.require("studies")
         if data is not None:
             return self._for_rows(), source_for(model.design, data, y, weights, sigma)
         if not (model.holds_its_rows and model.term and model.term.held):
@@ -56,6 +57,7 @@ class Studies:
     def _for_rows(self) -> Model:
         """Clusters that came as arrays need not be passed again."""
         model = self._model
+        model.require("studies")
         if not set(CLUSTERS).intersection(model.design.clusters):
             return model
         design = replace(model.design, clusters=())

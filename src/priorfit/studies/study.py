@@ -156,6 +156,7 @@ class Coefficient(Quantity):
     @classmethod
     def named(cls, model: Model, name: str | None, others: Sequence[str] = ()) -> "Coefficient":
         """With no name: the one that its prior moved most, or else the first slope."""
+        model.require("studies")
         names = model.coefficient_names
         if name is None and not names:
             raise EstimateError("This fit has no coefficient. Name one of its components().")
