@@ -157,10 +157,10 @@ def _method(model: Model) -> Iterator[str]:
             "which are exact."
         )
     elif posterior.accuracy:
-        yield (
-            "The posterior is exact given the parameters of the last table, and covers those by "
-            f"importance sampling ({posterior.accuracy})."
-        )
+        how = "is exact given the parameters of the last table, and covers those"
+        if model.term and model.term.likelihood:
+            how = "is found"
+        yield f"The posterior {how} by importance sampling ({posterior.accuracy})."
         if not posterior.converged:
             yield (
                 "! The posterior has NOT converged, so its intervals may be off. Fit a simpler "

@@ -94,7 +94,7 @@ def _title(model: Model) -> list[str]:
     facts.insert(0, plural(model.n, "row"))
     if design.sigmas:
         facts.append(f"known errors from {design.sigmas.strip('()')}")
-    elif model.known_sigma:
+    elif model.known_sigma and not (model.term and model.term.likelihood):
         facts.append(f"sigma {model.known_sigma:.6g} (known)")
     elif not model.term and mle.df > 0:
         facts.append(f"residual sd {number(mle.sigma, 4)} on {mle.df:,} df")
@@ -134,7 +134,7 @@ def sheet(model: Model, level: float) -> Sheet:
         keys = ["mean" if key == "map" else key for key in keys]
     own = shown.iloc[len(shown) - len(model.coefficient_names) :]
     first = coefficients.estimate_sheet(_title(model), own, keys, notes, level)
-    if model.obstacle or not model.learns:
+    if model.obstacle or not model.learns or (model.term and model.term.likelihood):
         return first
     second = coefficients.estimate_sheet(
         [], components(model, level), coefficients.COMPONENTS, [], level
