@@ -65,7 +65,7 @@ class Integrated(Posterior):
             return Integral(Cloud(np.empty((1, 0)), np.ones(1), -best.value), True, 1)
         bells = list(map(density.bell, density.peaks))
         largest = max(bell.log_mass for bell in bells)
-        bells = [bell for bell in bells if bell.log_mass > largest - _SLIGHT]
+        bells = [bell for bell in bells if bell.log_mass >= largest - _SLIGHT]
         with serial_blas if density.serial or density.work < _COSTLY else nullcontext():
             found = integrate(self._log_density, bells, density.bounds, density.work)
         if found is None or (found.cloud.effective < 10 and not found.converged):

@@ -45,6 +45,7 @@ class Groups(Term):
 
     @property
     def sums(self) -> LevelSums:
+        self.regression.summary  # noqa: B018 (it refuses a fit without rows)
         assert self.regression.levels
         return self.regression.levels
 
