@@ -46,7 +46,7 @@ class Wald:
         self.coef = np.where(aliased, np.nan, centre[:, :-1])
         own = root[:, :-1]
         if robust:
-            se = np.sqrt(self.variances(own[0]))[None]
+            se = self.errors(own[0])[None]
         else:
             se = np.sqrt(np.einsum("gij,gij->gi", own, own)) * scale[:, None]
         self.se = np.where(aliased, np.nan, se)
@@ -81,6 +81,11 @@ class Wald:
         if self.robust.blind.any():
             real &= np.einsum("ij,ij->i", loadings @ self.robust.blind, loadings) <= 1e-10 * unit
         return np.where(real, found, np.nan)
+
+    def errors(self, loadings: Floats) -> Floats:
+        """Return the roots of `variances`, even where those are beyond float64."""
+        sizes = np.abs(loadings).max(axis=1, initial=np.finfo(float).tiny)
+        return sizes * np.sqrt(self.variances(loadings / sizes[:, None]))
 
     def covariance(self, loadings: Floats) -> Floats:
         if self.robust:
