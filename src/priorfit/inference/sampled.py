@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from priorfit.errors import EstimateError
+from priorfit.inference.bound_share import variance_left
 from priorfit.inference.density import Density, Nodes
 from priorfit.inference.gibbs import SEED, ChainDraws, run_chains
 from priorfit.inference.integrated import Integrated
@@ -117,8 +118,15 @@ class Sampled(Posterior):
 
     def share(self) -> Floats:
         (chosen, covs), target, found = self._given_precisions, self.target, super().share()
-        variances = covs.diagonal(0, 1, 2)[:, : target.h]
-        found[0, target.special] = (variances * self.run.precisions[chosen]).mean(axis=0)
+        variances, precisions = covs.diagonal(0, 1, 2)[:, : target.h], self.run.precisions[chosen]
+        shares = variances * precisions
+        if len(at := np.flatnonzero(np.isfinite(target.bounds).any(axis=0))):
+            # The precision that a bound adds is the prior's too.
+            pull = target.system(self.run.states[chosen], precisions)[1]
+            means, (low, high) = (covs[:, at] @ pull[..., None])[..., 0], target.bounds
+            left = variance_left(means, variances[:, at], low[at], high[at])
+            shares[:, at] += (1 - shares[:, at]) * (1 - left)
+        found[0, target.special] = shares.mean(axis=0)
         return found
 
     def covariance(self) -> Floats:
