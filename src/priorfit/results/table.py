@@ -26,7 +26,7 @@ from priorfit.results.posterior import (
     parameter_quantiles,
 )
 
-LEGEND = "The interval is the posterior's. Share is the prior's weight in the estimate."
+LEGEND = "The interval is the posterior's. Share is the prior's part of its precision."
 _STATISTICS = (
     *("errors", "method", "converged", "jitter", "sigma", "sigma_ml", "df", "rss"),
     *("r2", "adj_r2", "r2_within", "f", "f_p", "loglik", "aic", "bic"),
