@@ -151,7 +151,13 @@ class GroupFits(Mapping[Any, Fit]):
         for name, column in self._keys.select_dtypes(exclude=["number", "datetime"]).items():
             if pair := lookalikes(map(str, column.unique())):
                 notes.append(f"! {name} has both {pair[0]!r} and {pair[1]!r}, as separate groups.")
+        if self._has_pole:
+            notes.append("The horseshoe has no finite mode, so `map` holds the posterior mean.")
         return notes
+
+    @property
+    def _has_pole(self) -> bool:
+        return any(isinstance(m, Model) and m.beliefs.has_pole for m in self._models)
 
     def table(self, level: float = 0.95) -> pd.DataFrame:
         """Return one row per group and coefficient. `note` marks groups that have a problem."""
@@ -167,6 +173,8 @@ class GroupFits(Mapping[Any, Fit]):
         notes = [LEGEND, *self.notes] if informed else self.notes
         shown, remarks = printed_rows(self.table(level), self._by)
         keys = COMPARED if informed else [key for key in CLASSICAL if key not in ("t", "p")]
+        if self._has_pole:
+            shown, keys = shown.assign(mean=shown["map"]), [k.replace("map", "mean") for k in keys]
         return estimate_sheet(title, shown, keys, notes + remarks, level)
 
     def to_text(self, level: float = 0.95) -> str:
