@@ -46,7 +46,7 @@ def _contents(model: Model) -> Contents:
     summary, sums = regression.summary, regression.levels
     header = {
         **_design_entries(model),
-        "count": int(summary.count[0]),
+        "count": summary.count[0].item(),  # frequency weights can make it a fraction
         "log_weight": float(summary.log_weight[0]),
         "shift": summary.shift[0].tolist(),
         "cells": summary.cells,
@@ -168,9 +168,10 @@ def _summary(archive: Archive) -> Summary:
     size = shift.shape[1] + len(cells)
     require(size <= 3 * MOST_COLUMNS)
     numbers = archive.array("products.f64", 2, size * (size + 1) // 2)
-    count, cell_counts = (np.array([header[key]], np.intp) for key in ("count", "cell_counts"))
+    count = np.array([header["count"]], float if isinstance(header["count"], float) else np.intp)
+    cell_counts = np.array([header["cell_counts"]], np.intp)
     require(np.isfinite(shift).all() and numbers[0, 0] > 0)
-    require(count[0] > 0 and cell_counts.shape == (1, len(cells)))
+    require(0 < count[0] < np.inf and cell_counts.shape == (1, len(cells)))
     gram, (rows, columns) = Double.of(np.zeros((1, size, size))), np.triu_indices(size)
     gram[0, rows, columns] = gram[0, columns, rows] = Double(*numbers)
     return Summary(count, np.array([float(header["log_weight"])]), shift, cells, cell_counts, gram)

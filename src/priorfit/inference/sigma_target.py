@@ -20,7 +20,7 @@ class SigmaTarget(Target):
     def __init__(self, fit: LeastSquares, beliefs: Beliefs, kept: Flags) -> None:
         super().__init__(beliefs)
         self.fit, self.known, self.prior = fit, beliefs.sigma, sigma_prior(fit, beliefs)
-        self.count, self.least_rss = int(fit.count[0]), float(fit.rss[0])
+        self.count, self.least_rss = fit.count[0].item(), float(fit.rss[0])
         self._choose_coordinates(kept)
         self.gram, self.prior_precision = self.root.T @ self.root, self.rows.T @ self.rows
         self.data_pull = self.gram @ self.start - self.root.T @ self.start_gap

@@ -50,7 +50,8 @@ class Regression(Lazy):
 
     @property
     def n(self) -> int:
-        return int(self.summary.count[0])
+        """A whole number, unless frequency weights count fractions of rows."""
+        return self.summary.count[0].item()
 
     @property
     def weight(self) -> float:

@@ -92,7 +92,7 @@ def overall_test(model: Model) -> FTest:
     fit, wald, whole = model.fit, model.wald, model.regression.whole
     centred, kept = bool(fit.spans_constant[0]), np.flatnonzero(~fit.aliased[0])
     if not wald.robust:
-        df = model.n - int(fit.df[0]) - centred
+        df = round(model.n - fit.df[0]) - centred
         explained = max((whole.centred_ss if centred else whole.total_ss)[0] - fit.rss[0], 0.0)
         variance = wald.scale[0] ** 2 or np.nan
         f, residual = explained / variance / df if df else math.nan, float(wald.df[0])

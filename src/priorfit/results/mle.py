@@ -111,7 +111,7 @@ class LikelihoodEstimate(PointEstimate):
 
     @property
     def _spare(self) -> int:
-        return int(self._model.fit.df[0])
+        return self._model.fit.df[0].item()
 
     @property
     def rss(self) -> float:

@@ -126,7 +126,7 @@ class NoiseSolver(Solver):
     work = 100.0
 
     def __init__(self, fit: LeastSquares, known: float | None, prior: Univariate | None) -> None:
-        self.known, self.df, self.rss = known, int(fit.df[0]), float(fit.rss[0])
+        self.known, self.df, self.rss = known, fit.df[0].item(), float(fit.rss[0])
         self.basis, self.names = fit.basis, []
         variance = self.rss / self.df if self.rss else fit.centred_ss[0] / fit.count[0] / 4
         self._start = np.log([] if known else [variance]) / 2

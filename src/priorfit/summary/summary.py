@@ -39,7 +39,7 @@ def gather(parts: list[tuple[Summary, Ints]], groups: int) -> Summary:
     cells = tuple(dict.fromkeys(cell for part, _ in parts for cell in part.cells))
     column = {cell: i for i, cell in enumerate(cells)}
     d = parts[0][0].shift.shape[1]
-    count = np.zeros(groups, np.intp)
+    count = np.zeros(groups, np.result_type(*{part.count.dtype for part, _ in parts}))
     log_weight = np.zeros(groups)
     shift = np.zeros((groups, d))
     cell_counts = np.zeros((groups, len(cells)), np.intp)
