@@ -49,7 +49,7 @@ class PriorfitRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.fit_intercept, self.estimate = fit_intercept, estimate
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Whole-number weights count rows, as scikit-learn defines them. Others are precisions."""
+        """Weights are frequencies, as in scikit-learn: 2 counts a row twice, and 0.5 half."""
         return self._adopt(self._fitted(X, y, sample_weight, reset=True))
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -84,8 +84,9 @@ class PriorfitRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         )
         if weights is None or (summary := fit._model.regression.tally.summary) is None:
             return fit
-        if (weights == weights.round()).all() and weights.sum() < 2**53:
-            summary = replace(summary, count=np.array([int(weights.sum())]), log_weight=np.zeros(1))
+        total = float(f"{weights.sum():.14g}")  # so that weights with a mean of 1 count n rows
+        count = np.array([int(total) if total.is_integer() and total < 2**53 else total])
+        summary = replace(summary, count=count, log_weight=np.zeros(1))
         # Batches with and without weights can then be merged.
         model = fit._model
         regression = Regression(

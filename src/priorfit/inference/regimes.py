@@ -20,6 +20,7 @@ class Regime(IntEnum):
     SATURATED = 3  # no spare rows: 1 / sigma gives no posterior, so a proper prior stands in
     UNKNOWABLE = 4  # no spare rows, and no spread in y to scale such a prior by
     IMPROPER = 5  # too few rows for the flat priors
+    TOO_LIGHT = 6  # fractions of rows that leave less than one to spare
 
 
 def regimes(fit: LeastSquares, beliefs: Beliefs) -> Ints:
@@ -29,7 +30,7 @@ def regimes(fit: LeastSquares, beliefs: Beliefs) -> Ints:
         found = np.full(len(df), Regime.KNOWN)
     elif prior is None:
         exact = np.where(fit.centred_ss > 0, Regime.SATURATED, Regime.UNKNOWABLE)
-        found = np.where(df > 0, np.where(fit.rss > 0, Regime.ESTIMATED, Regime.PERFECT), exact)
+        found = np.where(df >= 1, np.where(fit.rss > 0, Regime.ESTIMATED, Regime.PERFECT), exact)
     else:
         rise = np.inf if prior.bounds[0] > 0 else prior.rise
         found = np.where((fit.rss > 0) | (rise > df), Regime.ESTIMATED, Regime.PERFECT)
@@ -41,6 +42,8 @@ def regimes(fit: LeastSquares, beliefs: Beliefs) -> Ints:
         bounded = [j for each in beliefs.sampled for j in each.members]
         improper = (loose.any(axis=1) & (df == 0)) | loose[:, bounded].any(axis=1)
         found[improper & (found != Regime.UNKNOWABLE)] = Regime.IMPROPER
+    if beliefs.sigma is None:
+        found[(df < 0) | ((df < 1) & (fit.rss > 0))] = Regime.TOO_LIGHT
     return found
 
 
@@ -55,7 +58,7 @@ def noise_tail(fit: LeastSquares, beliefs: Beliefs) -> Floats:
         + sum(len(m) for own, m, _ in beliefs.sampled if own.proper)
     )
     informed = proper - rescued(fit, beliefs.pinned).sum(axis=1)
-    return fit.df + informed + (prior.tail if prior else np.where(fit.df > 0, 0.0, np.inf))
+    return fit.df + informed + (prior.tail if prior else np.where(fit.df >= 1, 0.0, np.inf))
 
 
 def alike(fit: LeastSquares, beliefs: Beliefs) -> Iterator[Ints]:
