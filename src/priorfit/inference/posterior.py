@@ -96,6 +96,15 @@ class Posterior(ABC):
         """log p(y) for one group with unit weights. Improper priors count as they stand."""
 
     @property
+    def inner(self) -> "Posterior":
+        """What computes the coefficients: itself, unless the errors are robust."""
+        return self
+
+    def completed(self, draws: Draws, random: np.random.Generator) -> Draws:
+        """Return draws of `inner` as draws of this posterior."""
+        return draws
+
+    @property
     def converged(self) -> bool:
         return True
 
@@ -168,7 +177,7 @@ class Posterior(ABC):
     def share(self) -> Floats:
         """Return (g, p): the part of each prior's variance that the rows leave, given the nodes.
 
-        For a normal prior that is its weight in the estimate.
+        For one normal prior that is its weight in the posterior mean.
         """
         total = np.zeros(self.fit.coef.shape)
         for unit, prior in self.beliefs.by_unit.items():

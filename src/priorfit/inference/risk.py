@@ -4,6 +4,7 @@ Only the MLE and the RSS are drawn, since the MAP depends on the rows through no
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import chdtri, ndtri
@@ -13,10 +14,16 @@ from priorfit.numerics import Floats
 from priorfit.priors.beliefs import Gaussian
 from priorfit.priors.prior import Univariate
 from priorfit.solvers.diagonal import Diagonalised
-from priorfit.solvers.least_squares import LeastSquares
 
 _DRAWS = 1000
 _STEPS = 200
+
+
+class Rows(NamedTuple):
+    """The likelihood that the MAP maximises is RSS^(-total / 2), and the least RSS has `df`."""
+
+    total: int
+    df: int
 
 
 def closed_form(
@@ -38,11 +45,11 @@ def closed_form(
 
 
 def simulated(
-    fit: LeastSquares, parts: Diagonalised, prior: Gaussian, j: int, sigma: float, truths: Floats
+    rows: Rows, parts: Diagonalised, prior: Gaussian, j: int, sigma: float, truths: Floats
 ) -> tuple[Floats, Floats]:
     """Simulate the MAP under normal priors with sigma unknown. No column may be aliased."""
     k = parts.informed
-    errors, rss = _draws(k, int(fit.df[0]), sigma)
+    errors, rss = _draws(k, rows.df, sigma)
     own, strength = parts.loadings[0, j], np.tile(parts.strength, (len(errors), 1))
     # The columns of rows @ loadings are the left singular vectors times their strengths.
     left = prior.rows @ parts.loadings[0, :-1, :k] / parts.strength
@@ -50,7 +57,7 @@ def simulated(
     for truth in truths:
         gap = (prior.mean[j] - truth) * (prior.rows[:, j] @ left) - strength * errors
         each = replace(parts, strength=strength, gap=gap)
-        groups, sigmas = peak_sigmas(each, np.full(len(gap), fit.count[0]), rss, None)
+        groups, sigmas = peak_sigmas(each, np.full(len(gap), rows.total), rss, None)
         highest = sigmas[np.diff(groups, prepend=-1) > 0]
         miss = (errors + each.given(highest[:, None])[0][..., 0]) @ own[:k]
         found.append((miss.mean(), miss.var() + sigma**2 * own[k:] @ own[k:]))
@@ -59,18 +66,20 @@ def simulated(
 
 
 def simulated_alone(
-    fit: LeastSquares, prior: Univariate, j: int, sigma: float, known: bool, truths: Floats
+    rows: Rows, prior: Univariate, unit: float, sigma: float, known: bool, truths: Floats
 ) -> tuple[Floats, Floats]:
-    """Simulate the MAP under any one prior. It lies between the MLE and the prior's centre."""
-    unit = fit.unit_se()[0, j]
-    errors, rss = _draws(1, max(int(fit.df[0]), 1), sigma)
+    """Simulate the MAP under any one prior. It lies between the MLE and the prior's centre.
+
+    `unit` is the standard error if sigma were 1.
+    """
+    errors, rss = _draws(1, max(rows.df, 1), sigma)
     found = []
     for truth in truths:
         mle = truth + unit * errors
         ends = np.clip([mle, getattr(prior, "loc", mle) + 0 * mle], *prior.bounds)
         values = ends[0] + (ends[1] - ends[0]) * np.linspace(0, 1, _STEPS) ** 2
         extra = ((values - mle) / unit) ** 2
-        misfit = extra / sigma**2 if known else fit.count[0] * np.log(rss[:, None] + extra)
+        misfit = extra / sigma**2 if known else rows.total * np.log(rss[:, None] + extra)
         best = (prior.log_density(values) - misfit / 2).argmax(axis=1)
         miss = values[np.arange(len(best)), best] - truth
         found.append((miss.mean(), miss.var()))

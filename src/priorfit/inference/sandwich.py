@@ -5,7 +5,7 @@ truth, for the scores s_i = weight * residual * u_i. Each method estimates the c
 sum, its "meat".
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -20,6 +20,14 @@ class Robust:
     blind: Floats  # (p, p) sum of u u' over rows of leverage 1, whose errors HC2 and HC3 cannot see
     clusters: dict[str, int] = field(default_factory=dict)  # their number, by column
     lags: int | None = None
+
+    def for_rows(self, ratio: float, spare: int) -> "Robust":
+        """Return it for `ratio` times as many rows, in clusters like these, with `spare` df.
+
+        The whitening takes up the number of rows, so the meat stays.
+        """
+        df = round((self.df + 1) * ratio) - 1 if self.clusters else spare
+        return replace(self, df=df)
 
     def __str__(self) -> str:
         if self.clusters:

@@ -18,6 +18,8 @@ from priorfit.inference.integrated import Integrated
 from priorfit.inference.node_target import stand_in_for
 from priorfit.inference.posterior import Posterior
 from priorfit.inference.regimes import Regime, noise_tail, regimes, sigma_prior
+from priorfit.inference.robust_likelihood import RobustLikelihood
+from priorfit.inference.robust_posterior import RobustPosterior
 from priorfit.inference.sampled import NodeSampled, SigmaSampled
 from priorfit.inference.sandwich import Robust
 from priorfit.inference.wald import Satterthwaite, Wald
@@ -40,6 +42,7 @@ from priorfit.priors.assignment import (
     with_default_sigma,
 )
 from priorfit.priors.beliefs import Beliefs, check_blocks
+from priorfit.priors.joint import Joint
 from priorfit.priors.prior import Prior
 from priorfit.scan.passes import tally_source
 from priorfit.solvers.diagonal import NoiseSolver, rescued
@@ -141,6 +144,17 @@ class Model(Lazy):
     def _blocks(self) -> list[Block]:
         return assign(self.priors, self.coding.names, self.coding.terms)
 
+    def sharing_prior(self, j: int) -> list[int]:
+        """Return the coefficients that were given one prior with this one, as a term's are.
+
+        A joint prior states numbers for each coefficient, so it does not count.
+        """
+        shared = (own for prior, own in self._blocks if not isinstance(prior, Joint))
+        members = next((own for own in shared if j in own), [j])
+        if self.beliefs.centre:  # Weak() gives the intercept a prior of another kind
+            return [i for i in members if i] if j else [j]
+        return members
+
     @cached_property
     def _noise(self) -> Sigma:
         if self.design.sigmas:  # known errors are part of the weights, which leaves sigma = 1
@@ -179,6 +193,30 @@ class Model(Lazy):
         return self.regression.moments.with_prior_rows(self.beliefs.conjugate).solved
 
     @cached_property
+    def classical(self) -> "Model":
+        """It without robust errors, which describe the estimates and give no density of rows."""
+        return replace(self, robust=None) if self.robust else self
+
+    @cached_property
+    def _residual(self) -> Exact:
+        """The posterior of sigma from the residuals of least squares."""
+        return Exact(self._likelihood, self.beliefs.of_noise)
+
+    @cached_property
+    def robust_likelihood(self) -> RobustLikelihood | None:
+        """None if the errors are classical, or if the fit is perfect and so has none."""
+        if not (self.robust and self.wald.scale[0] > 0):
+            return None
+        sigma = self._residual.mode[0] if self.beliefs.noise_prior else self.wald.scale[0]
+        return RobustLikelihood.of(self.fit, self.robust, self.beliefs, sigma)
+
+    @property
+    def _joined(self) -> tuple[LeastSquares, Beliefs]:
+        """The likelihood and the priors that the coefficients' posterior is made of."""
+        robust = self.robust_likelihood
+        return (robust.fit, robust.beliefs) if robust else (self._likelihood, self.beliefs)
+
+    @cached_property
     def regime(self) -> Regime:
         # A term's prior keeps its model from ever fitting the rows exactly.
         beliefs = replace(self.beliefs, sigma=1.0) if self.term else self.beliefs
@@ -197,22 +235,29 @@ class Model(Lazy):
     @cached_property
     def density(self) -> Density:
         """The posterior of the parameters that it `learns`."""
-        beliefs = self.beliefs
+        likelihood, beliefs = self._joined
+        fit = likelihood if self.robust_likelihood else self.fit
         if self.term:
             solver = self.term.solver(beliefs.sigma or beliefs.noise_prior)
         else:
-            solver = NoiseSolver(self.fit, beliefs.sigma, sigma_prior(self._likelihood, beliefs))
+            solver = NoiseSolver(fit, beliefs.sigma, sigma_prior(likelihood, beliefs))
         stand_in = (
             stand_in_for(beliefs, self.wald.coef[0], self.wald.se[0]) if beliefs.sampled else None
         )
-        return Density(solver, self.fit, beliefs, stand_in)
+        return Density(solver, fit, beliefs, stand_in)
 
     @cached_property
     def _posterior(self) -> Posterior:
-        sampled = bool(self.beliefs.sampled)
+        if robust := self.robust_likelihood:
+            return RobustPosterior(self._inner, self._residual, robust, self.wald)
+        return self._inner
+
+    @cached_property
+    def _inner(self) -> Posterior:
+        (likelihood, beliefs), sampled = self._joined, bool(self.beliefs.sampled)
         if not self.learns:
-            return (SigmaSampled if sampled else Exact)(self._likelihood, self.beliefs.at(1.0))
-        tail = np.inf if self.term else float(noise_tail(self._likelihood, self.beliefs)[0])
+            return (SigmaSampled if sampled else Exact)(likelihood, beliefs.at(1.0))
+        tail = np.inf if self.term else float(noise_tail(likelihood, beliefs)[0])
         return (NodeSampled if sampled else Integrated)(self.density, tail)
 
     @property
@@ -225,6 +270,12 @@ class Model(Lazy):
     def obstacle(self) -> str | None:
         """Why one group has no posterior, if it has none."""
         regime, fit = self.regime, self._likelihood
+        if regime is Regime.TOO_LIGHT:
+            return (
+                f"The weights count as {self.fit.count[0]:.3g} rows, too few to learn the noise "
+                "from, so there is no posterior. Scale them to add up to the number of rows, or "
+                "give sigma."
+            )
         if regime is Regime.UNKNOWABLE:
             rows = "One row says" if self.n == 1 else "So few rows, all equal, say"
             return f"{rows} nothing about the noise, so there is no posterior. {_GIVE_SIGMA}"
@@ -246,7 +297,7 @@ class Model(Lazy):
             return (
                 f"The fit is perfect, which leaves no noise to weigh these priors by. {_GIVE_SIGMA}"
             )
-        if isinstance(self._posterior, SigmaSampled) and self._posterior.target.too_collinear:
+        if isinstance(self._inner, SigmaSampled) and self._inner.target.too_collinear:
             return (
                 "Coefficients with bounded or non-normal priors are too nearly collinear to "
                 "sample accurately. Narrow their priors, centre their columns, or use Normal."

@@ -68,20 +68,19 @@ class Gaussian:
         rows, targets = np.vstack([self.rows, row / sd]), np.append(self.targets, mean / sd)
         return replace(self, rows=rows, targets=targets, log_det=self.log_det - np.log(sd))
 
-    def without(self, j: int) -> "Gaussian":
-        """Leave open a coefficient that is independent of the others."""
-        others = [i for i in np.flatnonzero(np.isfinite(self.sd)).tolist() if i != j]
-        return Gaussian.of(len(self.sd), [(others, self.mean[others], self.sd[others])])
+    def moved(self, j: int, mean: float, sd: float, members: list[int]) -> "Gaussian":
+        """Give coefficient j another mean and sd, and keep its correlations.
 
-    def moved(self, j: int, mean: float, sd: float) -> "Gaussian":
-        """Give coefficient j another mean and sd, and keep its correlations."""
+        All the `members`, which include j, widen by one factor and shift by as many of their sds.
+        """
         if np.isinf(self.sd[j]):
             return self.joined(Gaussian.of(len(self.sd), [([j], np.array([mean]), np.array([sd]))]))
-        means, sds = self.mean.copy(), self.sd.copy()
-        means[j], sds[j] = mean, sd
-        rows, ratio = self.rows.copy(), self.sd[j] / sd
-        rows[:, j] *= ratio
-        return Gaussian(rows, rows @ means, self.log_det + np.log(ratio), means, sds)
+        means, sds, rows = self.mean.copy(), self.sd.copy(), self.rows.copy()
+        ratio, units = self.sd[j] / sd, self.sd[members] / self.sd[j]
+        means[members] += (mean - self.mean[j]) * units
+        sds[members] = sd * units
+        rows[:, members] *= ratio
+        return Gaussian(rows, rows @ means, self.log_det + len(members) * np.log(ratio), means, sds)
 
 
 class Mixed(NamedTuple):
@@ -153,6 +152,20 @@ class Beliefs:
         p = len(self.labels)
         held = Gaussian.of(p, [(own, self.learnt.mean[own], tau * self.learnt.sd[own])])
         return replace(self, plain=self.plain.joined(held), learnt=Gaussian.of(p, []))
+
+    def without_noise(self, sigma: float) -> "Beliefs":
+        """Return the priors on coefficients alone, with a conjugate one held at this sigma."""
+        own, nothing = self.conjugate, Gaussian.of(len(self.labels), [])
+        log_det = own.log_det - len(own) * np.log(sigma)
+        held = Gaussian(own.rows / sigma, own.targets / sigma, log_det, own.mean, own.sd * sigma)
+        plain = self.plain.joined(held)
+        return replace(self, plain=plain, conjugate=nothing, sigma=None, noise_prior=None)
+
+    @property
+    def of_noise(self) -> "Beliefs":
+        """What they say of sigma, which includes a conjugate prior."""
+        nothing = Gaussian.of(len(self.labels), [])
+        return replace(self, plain=nothing, learnt=nothing, centre=None, sampled=())
 
     @property
     def on_coefficients(self) -> bool:

@@ -8,12 +8,12 @@ from priorfit.design.design import Design
 from priorfit.errors import listing, plural
 from priorfit.inference.conflict import conflict
 from priorfit.inference.gibbs import FEWEST_DRAWS, HIGHEST_R_HAT
-from priorfit.inference.integrated import Integrated
 from priorfit.inference.noise import has_mode
 from priorfit.inference.regimes import Regime, stand_in_means
 from priorfit.model.model import Model
 from priorfit.report.coefficients import CONFLICT_LEVEL
 from priorfit.report.sheet import number
+from priorfit.results.peaks import Peaks, percent
 from priorfit.scan.tally import Account
 
 
@@ -61,11 +61,17 @@ def _effects(model: Model) -> Iterator[str]:
 def _robustness(model: Model) -> Iterator[str]:
     if not (robust := model.robust):
         return
-    shown = "se" if model.beliefs.informative else "se, t, p and the interval"
-    yield (
-        f"Only {shown} {'is' if shown == 'se' else 'are'} robust. The posterior and its "
-        "predictions still assume the model's own errors: independent, normal, and of one variance."
-    )
+    likelihood = None if model.obstacle else model.robust_likelihood
+    if likelihood and likelihood.filled:
+        yield (
+            "The robust errors give some combinations of coefficients no variance. The posterior "
+            "gives those at least their classical one, so that priors do not take them as known."
+        )
+    if likelihood and (tail := model.posterior.inner.tail[0]) <= 2 < model.posterior.tail[0]:
+        yield (
+            f"With {tail:g} degree{'' if tail == 1 else 's'} of freedom, coefficients with flat "
+            f"priors have no posterior {'mean or ' if tail <= 1 else ''}sd."
+        )
     if robust.clusters and robust.df < 20:
         yield f"! With only {robust.df + 1} clusters, clustered errors tend to be too small."
     lacking = np.isnan(model.wald.se[0]) & ~model.fit.aliased[0]
@@ -76,7 +82,7 @@ def _robustness(model: Model) -> Iterator[str]:
             else "the residuals give it no positive variance"
         )
         names = np.array(model.coding.names, dtype=object)[lacking]
-        yield f"There is no robust error for {listing(names)}, because {cause}."
+        yield f"There is no robust error for {listing(names)}, and so no interval, because {cause}."
 
 
 def collinearity(model: Model) -> Iterator[str]:
@@ -177,20 +183,21 @@ def disagreement(model: Model) -> Iterator[str]:
     ]:
         more = f" and {len(clashes) - 5:,} more" if len(clashes) > 5 else ""
         yield f"! Prior and data conflict: {', '.join(clashes[:5])}{more}. Check both."
-    modes = posterior.peaks[1].T
-    if (count := modes.shape[1]) > 1:
-        if isinstance(
-            posterior, Integrated
-        ):  # such peaks differ first of all in the other parameters
-            names = model.parameter_names
-            modes = posterior.parameters_at_peaks.T
-            j = int(np.ptp(np.log(np.abs(modes) + 1e-300), axis=1).argmax())
-        else:  # name the coefficient that differs most, preferring one with a prior
-            gaps = np.nan_to_num(np.ptp(modes, axis=1) / model.fit.unit_se()[0])
-            j = int(np.lexsort((gaps, model.beliefs.pinned))[-1])
-        others = " and ".join(number(mode, 6) for mode in modes[j, 1:5])
-        yield (
-            f"The posterior has {'two' if count == 2 else count} peaks. The MAP is the "
-            f"{'higher' if count == 2 else 'highest'}, with {names[j]} = {number(modes[j, 0], 6)}; "
-            f"{'the other is' if count == 2 else 'the others are'} at {others}."
-        )
+    if peaks := Peaks.of(model):
+        yield _peaks(peaks)
+
+
+def _peaks(peaks: Peaks) -> str:
+    count, name = len(peaks.values), peaks.name
+    first, *others = (
+        f"{number(value, 6)} ({percent(mass)} of the mass)"
+        for value, mass in zip(peaks.values[:5], peaks.masses, strict=False)
+    )
+    text = (
+        f"The posterior has {'two' if count == 2 else count} peaks. The MAP is the "
+        f"{'higher' if count == 2 else 'highest'}, with {name} = {first}; "
+        f"{'the other is' if count == 2 else 'the others are'} at {' and '.join(others)}."
+    )
+    if peaks.misleads:
+        return f"! Use the posterior median, {name} = {number(peaks.median, 6)}. {text}"
+    return text

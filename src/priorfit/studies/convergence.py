@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from priorfit.data.source import Held, Source
-from priorfit.errors import PriorfitError
+from priorfit.errors import EstimateError, PriorfitError
 from priorfit.model.model import Model
 from priorfit.model.regression import Regression
 from priorfit.model.runs import require_fitted_rows
@@ -36,6 +36,8 @@ class Convergence(Study):
     @classmethod
     def over(cls, of: Coefficient, source: Source, level: float, points: int) -> "Convergence":
         model = of.model
+        if model.robust_likelihood:
+            of.require_spread()
         first = max(min(model.regression.moments.width, model.n // 4), 1)
         stops = np.unique(np.append(np.geomspace(first, model.n, points).round(), model.n)).astype(
             int
@@ -78,6 +80,11 @@ class Convergence(Study):
         return ax
 
     def sentences(self) -> str:
+        if self.of.model.robust:
+            return f"{self._course()} The robust errors are those of all the rows, scaled to fewer."
+        return self._course()
+
+    def _course(self) -> str:
         known = self._table.dropna(subset="share")
         if len(known) < 2 or not known["share"].any():
             return "The estimate and its interval, from the first rows to all of them."
@@ -109,8 +116,18 @@ def _prefixes(
             if count in stops and held:
                 yield count, partial(process_of_rows, model, held)
             elif count in stops:
-                yield count, partial(Model.of, Regression(design, total), model.given, model.sigma)
+                yield count, partial(_part, model, Regression(design, total))
     require_fitted_rows(regression, count, Regression(design, total).fit.rss[0] if count else 0.0)
+
+
+def _part(model: Model, first: Regression) -> Model:
+    """Robust errors need a pass of their own, so those of all the rows are scaled to these."""
+    robust, spare = model.robust, int(first.fit.df[0])
+    if robust:
+        robust = robust.for_rows(first.n / model.n, spare)
+        if min(spare, robust.df) < 1 or first.coding.names != model.coding.names:
+            raise EstimateError("These rows are too few for robust errors.")
+    return Model.of(first, model.given, model.sigma, robust)
 
 
 def _estimates(model: Model, name: str, level: float) -> list[float]:

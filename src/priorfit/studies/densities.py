@@ -11,9 +11,11 @@ from scipy.special import ndtri
 
 from priorfit.inference.wald import tail_levels
 from priorfit.model.model import Model
+from priorfit.priors.prior import Symmetric
 from priorfit.report import style
 from priorfit.report.sheet import number
 from priorfit.report.style import MAP, MLE, PRIOR, Axes
+from priorfit.results.peaks import Peaks, percent
 from priorfit.studies.study import Coefficient, Quantity, Study, by_interest, density_of
 
 MOST_IN_FOREST = 25
@@ -85,29 +87,55 @@ class Densities(Study):
     def sentences(self) -> str:
         of = self.of
         lower, upper = of.interval(0.95)
-        estimate, mle, low, high = (
-            number(value, 4, (upper - lower) / 4) for value in (of.estimate, of.mle, lower, upper)
-        )
-        first = f"The estimate of {of.phrase} is {estimate} (95% interval {low} to {high})."
-        if (prior := of.prior_label) == "flat":
-            moved = estimate != mle
-            return f"{first} Its prior is flat" + (
-                f"; other priors moved it from the MLE, {mle}."
-                if moved
-                else ", so this is the MLE too."
+        if np.isnan(lower):
+            return (
+                f"The estimate of {of.phrase} is {number(of.estimate, 4)}. It has no robust error, "
+                "and so no interval."
             )
+        median = of.posterior.quantiles([0.5])[0].item()
+        estimate, middle, mle, low, high = (
+            number(value, 4, (upper - lower) / 4)
+            for value in (of.estimate, median, of.mle, lower, upper)
+        )
+        interval, prior = f"(95% interval {low} to {high})", of.prior_label
+        if (peaks := Peaks.of(of.model)) and peaks.misleads:
+            alone = "do not determine it" if np.isnan(of.mle) else f"say {mle}"
+            return (
+                f"The posterior median of {of.phrase} is {middle} {interval}. The MAP, {estimate}, "
+                f"is on a peak with {percent(peaks.masses[0])} of the mass. The rows alone "
+                f"{alone}, and its prior is {prior}."
+            )
+        first = f"The estimate of {of.phrase} is {estimate} {interval}."
+        if prior == "flat":
+            if estimate == mle:
+                return f"{first} Its prior is flat, so this is the MLE too."
+            return f"{first} Its prior is flat; other priors moved it from the MLE, {mle}."
         if np.isnan(of.mle):
             return f"{first} The rows alone do not determine it, so it rests on the prior {prior}."
         if np.isnan(of.share):
             return f"{first} The rows alone say {mle}, and its prior is {prior}."
         if of.share < 0.005 and estimate == mle:
             return f"{first} The rows alone say the same: the prior {prior} has almost no weight."
-        se = of.se
-        far = f", or {abs(of.estimate - of.mle) / se:.1f} standard errors" if se > 0 else ""
-        return (
-            f"{first} The rows alone say {mle}. The prior {prior} moved that by "
-            f"{number(of.estimate - of.mle, 2)}{far}, and carries {of.share:.0%} of the weight."
-        )
+        if estimate == mle:
+            return f"{first} The rows alone say the same. The prior {prior} {self._supplies()}."
+        return f"{first} The rows alone say {mle}. {self._movement()}"
+
+    def _supplies(self) -> str:
+        return f"supplies {self.of.share:.0%} of the posterior's precision"
+
+    def _movement(self) -> str:
+        """The share is called a weight only where it is that of the estimate beside it."""
+        of = self.of
+        move, prior = of.estimate - of.mle, of.prior_label
+        far = f", or {abs(move) / of.se:.1f} standard errors" if of.se > 0 else ""
+        moved = f"moved that by {number(move, 2)}{far}"
+        if sum(label != "flat" for label in of.model.beliefs.labels) > 1 or of.model.term:
+            return f"The priors together {moved}. Its own, {prior}, {self._supplies()}."
+        gap = of.prior.loc - of.mle if isinstance(of.prior, Symmetric) else 0.0
+        if gap and abs(move / gap - of.share) < 0.005:
+            return f"The prior {prior} {moved}, and carries {of.share:.0%} of the weight."
+        way = f": {move / gap:.0%} of the way to its centre" if gap and 0 < move / gap <= 1 else ""
+        return f"The prior {prior} {moved}{way}. It {self._supplies()}."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -141,8 +169,6 @@ class Forest(Study):
             found["lower"][0, at],
             found["upper"][0, at],
         )
-        if model.robust and not model.beliefs.informative:  # the table's are then the MLE's
-            maps = maps[0], *np.array([c.interval(self.level) for c in each]).T
         keys = [name + end for name in ("prior", "mle", "map") for end in ("", "_lower", "_upper")]
         columns = dict(zip(keys, [*priors.T, *mles, *maps], strict=True))
         return pd.DataFrame(columns, pd.Index([c.name for c in each], name="term"))

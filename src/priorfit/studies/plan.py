@@ -24,7 +24,8 @@ _MOST_ROWS = 10**13
 class Plan(Study):
     """`table` has the total `rows`, the prior's `share`, the interval's `width` and `mle_width`.
 
-    Further rows are taken to have the same predictors, MLE and residual sd.
+    Further rows are taken to have the same predictors, MLE and residual sd. Under clustered errors
+    they come in new clusters like those so far.
     """
 
     of: Coefficient
@@ -45,9 +46,9 @@ class Plan(Study):
                 f"Planning needs a standard error for {self.of.name!r}. Give sigma, or add rows."
             )
 
-    @cached_property
+    @property
     def _se(self) -> float:
-        return float(replace(self.of.model, robust=None).wald.se[0, self.of.j])
+        return self.of.se
 
     @property
     def worth(self) -> float:
@@ -67,7 +68,8 @@ class Plan(Study):
             gram[:, -1, -1] = gram[:, -1, -1] + Double.of(np.array([rss - ratio * fit.rss[0]]))
             grown = replace(moments, gram=gram, count=moments.count + more)
             regression = replace(model.regression, imagined=grown)
-            larger = replace(model, regression=regression, robust=None, stated=model.beliefs)
+            robust = model.robust and model.robust.for_rows(ratio, int(fit.df[0]) + more)
+            larger = replace(model, regression=regression, robust=robust, stated=model.beliefs)
             self._found[more] = Coefficient(larger, self.of.j)
         return self._found[more]
 
@@ -130,7 +132,9 @@ class Plan(Study):
         def needed(more: int, goal: str) -> str:
             if not more:
                 return f"No more rows are needed to bring {goal}."
-            return f"It takes {plural(more, 'more row')} like these to bring {goal}."
+            robust = self.of.model.robust
+            like = "in new clusters like these" if robust and robust.clusters else "like these"
+            return f"It takes {plural(more, 'more row')} {like} to bring {goal}."
 
         parts = []
         if self.of.prior:

@@ -24,7 +24,7 @@ class Risk(Study):
     """`table` has `truth`, and `_bias`, `_variance` and `_mse` for `mle` and for `map`.
 
     The samples have the fitted rows' predictors and the true sigma `sigma`. Other coefficients
-    that have priors are at their priors' centres.
+    that have priors are at their priors' centres. Under robust errors, the MLE varies as those say.
     """
 
     of: Coefficient
@@ -53,18 +53,23 @@ class Risk(Study):
     def sigma(self) -> float:
         """The known sigma, or else the residuals' sd, or else the posterior median."""
         model = self.of.model
+        if robust := model.robust_likelihood:
+            return float(np.sqrt(robust.fit.rss[0] / robust.fit.df[0]))
         scale = float(model.wald.scale[0])
         return scale if scale > 0 else float(model.posterior.sigma_quantile(0.5)[0])
 
     @property
     def _se(self) -> float:
-        return self.sigma * float(self.of.model.fit.unit_se()[0, self.of.j])
+        model = self.of.model
+        fit = model.robust_likelihood.fit if model.robust_likelihood else model.fit
+        return self.sigma * float(fit.unit_se()[0, self.of.j])
 
     @property
     def _estimated(self) -> bool:
         """Whether each sample's MAP is simulated with its own estimate of sigma."""
         model = self.of.model
         plain = model.beliefs.sigma is None and model.beliefs.noise_prior is None
+        plain = plain or bool(model.robust_likelihood)  # robust errors are always estimated
         return bool(plain and model.fit.df[0] > 0 and not model.fit.aliased.any())
 
     @property
@@ -77,16 +82,16 @@ class Risk(Study):
 
     def _of_map(self, truths: Floats) -> tuple[Floats, Floats]:
         model, j = self.of.model, self.of.j
-        if not isinstance(posterior := model.posterior, Exact):
+        rows, sigma = risk.Rows(int(model.fit.count[0]), int(model.fit.df[0])), self.sigma
+        if robust := model.robust_likelihood:
+            rows = risk.Rows(robust.peak_count, int(robust.fit.df[0]))
+        if not isinstance(posterior := model.posterior.inner, Exact):
             assert self.of.prior
-            return risk.simulated_alone(
-                model.fit, self.of.prior, j, self.sigma, not self._estimated, truths
-            )
+            unit, known = self._se / sigma, not self._estimated
+            return risk.simulated_alone(rows, self.of.prior, unit, sigma, known, truths)
         if self._estimated:
-            return risk.simulated(
-                model.fit, posterior.parts, model.beliefs.normal, j, self.sigma, truths
-            )
-        return risk.closed_form(posterior.parts, model.beliefs.normal, j, self.sigma, truths)
+            return risk.simulated(rows, posterior.parts, model.beliefs.normal, j, sigma, truths)
+        return risk.closed_form(posterior.parts, model.beliefs.normal, j, sigma, truths)
 
     @cached_property
     def _range(self) -> tuple[float, float]:

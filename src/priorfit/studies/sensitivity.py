@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from priorfit.errors import EstimateError, PriorfitError
+from priorfit.errors import EstimateError, PriorfitError, listing
 from priorfit.numerics import Floats
 from priorfit.numerics.quadrature import crossing_between
 from priorfit.priors.distributions import Normal
@@ -30,6 +30,7 @@ class Sensitivity(Study):
     """`table` has what was `varied`, the prior's `centre` and `width`, `map`, `lower` and `upper`.
 
     A flat prior is varied as a normal one, about the threshold and as wide as the estimate is far.
+    A prior that was given for a term or for every slope moves for all of their coefficients.
     """
 
     of: Quantity
@@ -172,6 +173,9 @@ class Sensitivity(Study):
         parts = [f"The {100 * self.level:g}% interval {state}."]
         if not isinstance(self.of.prior, Symmetric):
             parts.append(f"Here the prior is varied from {Normal(*self._start).text(3)}.")
+        if len(members := self.of.sharing) > 1:
+            names = listing(self.of.model.coding.names[j] for j in members)
+            parts.append(f"One prior was given for {names}, so they are varied together.")
         for varied in _VARIED:
             values = " or ".join(number(value, 3, self._spread) for value in self._decisive(varied))
             parts.append(

@@ -120,6 +120,11 @@ class Quantity(ABC):
         """The distribution that its likelihood has, if that is a t."""
         return None
 
+    @property
+    def sharing(self) -> list[int]:
+        """Itself, and the others that were given one prior with it. They vary together."""
+        return [self.j]
+
     @abstractmethod
     def likelihood(self, values: Floats) -> Floats:
         """Return the likelihood as a density, or NaN."""
@@ -231,7 +236,7 @@ class Coefficient(Quantity):
 
     @cached_property
     def errors(self) -> Univariate | None:
-        wald = replace(self.model, robust=None).wald
+        wald = self.model.wald
         se, df = wald.se[0, self.j], np.broadcast_to(wald.coef_df, wald.se.shape)[0, self.j]
         if not se > 0:
             return None
@@ -239,6 +244,18 @@ class Coefficient(Quantity):
 
     def likelihood(self, values: Floats) -> Floats:
         return density_of(self.errors, values)
+
+    @property
+    def sharing(self) -> list[int]:
+        return [self.j] if self.prior_label == "flat" else self.model.sharing_prior(self.j)
+
+    def require_spread(self) -> None:
+        super().require_spread()
+        if np.isnan(self.interval(0.95)[0]):
+            raise EstimateError(
+                f"{self.name!r} has no robust error, and so no posterior. Study another "
+                "coefficient, or drop the robust errors with with_errors('classical')."
+            )
 
     def under(self, centre: float, width: float) -> "Coefficient":
         beliefs, j = self.model.beliefs, self.j
@@ -248,21 +265,19 @@ class Coefficient(Quantity):
                 f"The prior of {self.name!r} has no centre and width of its own to vary. "
                 "Use refit to try others."
             )
+        members = self.sharing
         if own:
             rest = [
-                each._replace(members=[i for i in each.members if i != j])
+                each._replace(members=[i for i in each.members if i not in members])
                 for each in beliefs.sampled
             ]
-            sampled = [
-                *(each for each in rest if each.members),
-                Mixed(_moved(own, centre, width), [j]),
-            ]
-            beliefs = replace(beliefs, sampled=sampled)
+            moved = Mixed(_moved(own, centre, width), members)
+            beliefs = replace(beliefs, sampled=[*(each for each in rest if each.members), moved])
         else:
-            plain, learnt = beliefs.plain.moved(j, centre, width), beliefs.learnt.without(j)
-            beliefs = replace(
-                beliefs, plain=plain, learnt=learnt, centre=beliefs.centre if j else None
-            )
+            if np.isfinite(beliefs.learnt.sd[j]):
+                beliefs = beliefs.at(self.model.posterior.mode[-2])
+            plain = beliefs.plain.moved(j, centre, width, members)
+            beliefs = replace(beliefs, plain=plain, centre=beliefs.centre if j else None)
         return Coefficient(replace(self.model, stated=beliefs), j)
 
 
@@ -354,7 +369,8 @@ def by_interest(model: Model) -> list[int]:
     has_prior = np.array(model.beliefs.labels) != "flat"
     constant = np.array(model.coding.terms) == "Intercept"
     factor = np.array(["[" in name for name in model.coding.names]) & ~has_prior
-    order = np.lexsort((-moved * has_prior, factor, constant, ~has_prior))
+    lacking = np.isnan(wald.se[0]) & ~np.isnan(wald.coef[0]) & bool(model.robust)
+    order = np.lexsort((-moved * has_prior, factor, constant, ~has_prior, lacking))
     return [j for j in order.tolist() if not posterior.undetermined[j]]
 
 
