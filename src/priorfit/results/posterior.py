@@ -269,7 +269,7 @@ class PosteriorEstimate(Estimate):
     def diagnostics(self) -> pd.DataFrame | None:
         """`r_hat` and `ess` (effective draws) per coefficient and sigma; None unless sampled."""
         model = self._model
-        if not isinstance(posterior := model.posterior, Sampled):
+        if not isinstance(posterior := model.posterior.inner, Sampled):
             return None
         both = np.delete([posterior.run.r_hat, posterior.run.effective], -2, axis=1)
         return pd.DataFrame(
@@ -298,8 +298,9 @@ class PosteriorEstimate(Estimate):
 
         A name that ArviZ keeps for itself gets an underscore, and a slash becomes " over ".
         """
-        if isinstance(posterior := self._model.posterior, Sampled):
-            return _arviz_data(self._frame(posterior.draws), posterior.run.chains)
+        if isinstance(inner := self._model.posterior.inner, Sampled):
+            draws = self._model.posterior.completed(inner.draws, np.random.default_rng(seed))
+            return _arviz_data(self._frame(draws), inner.run.chains)
         return _arviz_data(self.sample(4000, seed), 4)
 
     def _predictor(self, level: float) -> RowMap:

@@ -56,6 +56,7 @@ def sum_error(values: "pd.Series[float]") -> float:
 
 
 def score_rows(model: Model, source: Source, data: object) -> LeaveOneOut:
+    model = model.classical
     _require_noise(model)
     posterior = model.posterior
     basis = posterior.row_basis if model.term else posterior.basis[0]
@@ -113,7 +114,7 @@ def _evidence_ratio(model: Model, rest: Model) -> float:
 def log_evidence(model: Model) -> float:
     model.require("proper priors")
     _require_noise(model)
-    return _evidence(model)
+    return _evidence(model.classical)
 
 
 def _evidence(model: Model) -> float:
