@@ -14,11 +14,16 @@ from functools import partial
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from calibration import checks
+from calibration import checks, robust
 from calibration.cases import CASES
 from calibration.checks import Rate
 
-FIVE_GROUPS = "five-groups"
+# Each gives, for one data set, whether a true prior is flagged and how well an interval holds.
+RATES = {
+    "five-groups": (checks.five_groups, "`mle.predict`"),
+    "clusters-50": (robust.clusters, "the slope"),
+    "unequal-variance": (robust.unequal_variance, "the slope"),
+}
 HEADER = ["Case", "Coefficients", "Components", "Predictions", "Reference ±", "Coverage", "Sets"]
 QUICK_SETS = 20
 QUICK_ERRORS = 2  # so few sets show only a rate that is this many errors beyond its limits
@@ -48,26 +53,23 @@ def case_rows(name, quick, each):
         yield [*row, "", ""]
 
 
-def five_group_rows(quick, each):
-    sets = 100 if quick else 1500
-    results = each(checks.five_groups, range(sets))
+def rate_rows(name, quick, each):
+    (outcome, interval), sets = RATES[name], 100 if quick else 1500
+    results = each(outcome, range(sets))
     yield
     flags, held = zip(*results, strict=True)
     for label, values, limits in (
         ("false conflicts (3% to 7%)", flags, checks.FALSE_CONFLICTS),
-        ("`mle.predict`", held, checks.COVERAGE),
+        (interval, held, checks.COVERAGE),
     ):
         rate = Rate.of(values)
         cell = marked(rate, rate.within(limits, QUICK_ERRORS * quick))
-        yield [f"{FIVE_GROUPS}: {label}", "", "", "", "", cell, str(sets)]
+        yield [f"{name}: {label}", "", "", "", "", cell, str(sets)]
 
 
 def run(names, quick, each=map):
     """Print the table, and return whether all is within its limits. `each` works as `map`."""
-    jobs = [
-        five_group_rows(quick, each) if name == FIVE_GROUPS else case_rows(name, quick, each)
-        for name in names
-    ]
+    jobs = [(rate_rows if name in RATES else case_rows)(name, quick, each) for name in names]
     for job in jobs:
         next(job)
     print(f"| {' | '.join(HEADER)} |\n|---|{'--:|' * (len(HEADER) - 1)}")
@@ -80,7 +82,7 @@ def run(names, quick, each=map):
 
 
 def default_names(quick):
-    return [*(name for name, case in CASES.items() if case.quick or not quick), FIVE_GROUPS]
+    return [*(name for name, case in CASES.items() if case.quick or not quick), *RATES]
 
 
 def one_thread():
