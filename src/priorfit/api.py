@@ -73,7 +73,7 @@ def fit(
         priors: {coefficient, term or tuple: prior}, or one prior for every slope.
         sigma: the noise sd if it is known (a number, or a column or array), or its prior.
         weights: a column or array of precision weights.
-        errors: "HC0" to "HC3" or "HAC" (Newey-West, with `lags`), for robust errors of the MLE.
+        errors: "HC0" to "HC3" or "HAC" (Newey-West, with `lags`), for robust errors.
         cluster: one or two columns or arrays, for clustered errors of the MLE.
         reml: with terms such as (1 | school), whether the MLE is the restricted one.
 
