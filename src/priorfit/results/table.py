@@ -27,7 +27,7 @@ from priorfit.results.posterior import (
     parameter_quantiles,
 )
 
-LEGEND = "The sd and interval are the posterior's. Share is the prior's weight."
+LEGEND = "The sd and interval are the posterior's. Share is the prior's part of its precision."
 _STATISTICS = (
     *("errors", "method", "converged", "jitter", "sigma", "sigma_ml", "df", "rss"),
     *("r2", "adj_r2", "r2_within", "f", "f_p", "loglik", "aic", "bic"),
