@@ -81,14 +81,7 @@ def explains_what_is_missing(fit, rows):
     assert fit.notes or np.isfinite(numbers).all(axis=None)
 
 
-FAILING = {24: "the cubature is left with no peak", 34: "loo refits on no rows"}
-SEEDS = [
-    pytest.param(seed, marks=pytest.mark.xfail(seed in FAILING, reason=FAILING.get(seed, "")))
-    for seed in range(40)
-]
-
-
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", range(40))
 def test_a_call_gives_a_result_or_a_reason(seed):
     function, arguments, _, calls = drawn(seed)
     with warnings.catch_warnings(), suppress(pf.PriorfitError):

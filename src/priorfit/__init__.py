@@ -12,7 +12,16 @@ if TYPE_CHECKING:
     from priorfit.fits.fit import Fit, GaussianProcess, merge
     from priorfit.fits.groups import GroupFits
     from priorfit.fits.table import tabulate
-    from priorfit.priors.distributions import Cauchy, Flat, Horseshoe, Laplace, Normal, StudentT
+    from priorfit.priors.distributions import (
+        Between,
+        Cauchy,
+        Flat,
+        Horseshoe,
+        Laplace,
+        Normal,
+        StudentT,
+        Uniform,
+    )
     from priorfit.priors.joint import EmpiricalBayes, MultivariateNormal, NormalInverseGamma, Weak
     from priorfit.priors.kernels import (
         Linear,
@@ -25,6 +34,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Between",
     "Cauchy",
     "EmpiricalBayes",
     "Exponential",
@@ -48,6 +58,7 @@ __all__ = [
     "RationalQuadratic",
     "SquaredExponential",
     "StudentT",
+    "Uniform",
     "Weak",
     "anova",
     "compare",
@@ -73,7 +84,10 @@ _MODULES = {
     "fits.fit": ("Fit", "GaussianProcess", "merge"),
     "fits.groups": ("GroupFits",),
     "fits.table": ("tabulate",),
-    "priors.distributions": ("Cauchy", "Flat", "Horseshoe", "Laplace", "Normal", "StudentT"),
+    "priors.distributions": (
+        *("Between", "Cauchy", "Flat", "Horseshoe"),
+        *("Laplace", "Normal", "StudentT", "Uniform"),
+    ),
     "priors.joint": ("EmpiricalBayes", "MultivariateNormal", "NormalInverseGamma", "Weak"),
     "priors.kernels": ("Linear", "Matern", "Periodic", "RationalQuadratic", "SquaredExponential"),
     "priors.positive": ("Exponential", "Gamma", "InverseGamma", "LogNormal"),

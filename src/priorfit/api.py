@@ -32,7 +32,7 @@ from priorfit.priors.assignment import (
 )
 from priorfit.priors.kernel import Kernel
 from priorfit.priors.prior import Prior
-from priorfit.priors.text import parse_kernel
+from priorfit.priors.text import is_prior, parse_kernel
 from priorfit.results.robust import Errors
 from priorfit.scan.groups import tally_each, tally_groups
 from priorfit.scan.inputs import (
@@ -70,7 +70,8 @@ def fit(
         formula: such as "log(wage) ~ educ + region", "y ~ x | firm" or "y ~ x + (1 | school)".
         data: a pandas, Polars, Arrow or Dask frame, a dict of columns, a path, a glob, a `File`,
             or a list or iterator of those.
-        priors: {coefficient, term or tuple: prior}, or one prior for every slope.
+        priors: {coefficient, term or tuple: prior}, or one prior for every slope. Text such as
+            "6 +- 0.1" or "normal(6, 0.1)" spells a prior.
         sigma: the noise sd if it is known (a number, or a column or array), or its prior.
         weights: a column or array of precision weights.
         errors: "HC0" to "HC3" or "HAC" (Newey-West, with `lags`), for robust errors.
@@ -150,7 +151,7 @@ def fit_arrays(
 def mean(
     values: "ArrayLike | str",
     *,
-    prior: Prior | None = None,
+    prior: Prior | str | None = None,
     sigma: SigmaLike = None,
     weights: PerRow = None,
     data: "Data | None" = None,
@@ -162,7 +163,7 @@ def mean(
 
     Args:
         values: a sequence of numbers, or the name of a column of `data`.
-        prior: of the mean, such as Normal(6, 0.1). The other arguments are as in `fit`.
+        prior: of the mean, such as Normal(6, 0.1) or "6 +- 0.1". The rest are as in `fit`.
 
     Returns:
         A `Fit`.
@@ -237,7 +238,7 @@ def gp(
     *,
     kernel: Kernel | str | None = None,
     mean: str = "1",
-    priors: Mapping[Any, Prior | float] | None = None,
+    priors: Mapping[Any, Prior | str | float] | None = None,
     sigma: SigmaLike = None,
     weights: PerRow = None,
     method: str = "auto",
@@ -294,7 +295,8 @@ def _parsed(formula: str) -> Formula:
 
 def _design(formula: Formula, sigma: Any, weights: Any) -> tuple[Design, Sigma, dict[str, Any]]:
     """Return the design, sigma if it is one number, and the arrays that hold a value per row."""
-    single = sigma is None or isinstance(sigma, Number | Prior)
+    spelt = isinstance(sigma, str) and is_prior(sigma)
+    single = sigma is None or spelt or isinstance(sigma, Number | Prior)
     given = {"weights": weights, "sigma": None if single else sigma}
     arrays = {key: value for key, value in given.items() if not isinstance(value, str | None)}
     columns = given | {

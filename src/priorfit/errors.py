@@ -31,12 +31,12 @@ def listing(names: Iterable[object], most: int = 8) -> str:
     return ", ".join(shown[:most]) + rest
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
+def suggestion(name: str, known: Iterable[str], most: int = 12) -> str:
     """Return sentences that offer the nearest known name, then the others."""
     by_lower_case = {other.lower(): other for other in known}
     nearest = get_close_matches(name.lower(), by_lower_case, n=1)
     guess = f"Did you mean {by_lower_case[nearest[0]]!r}? " if nearest else ""
-    return f"{guess}Choose from: {listing(by_lower_case.values(), most=12)}."
+    return f"{guess}Choose from: {listing(by_lower_case.values(), most)}."
 
 
 def plural(count: int, noun: str) -> str:

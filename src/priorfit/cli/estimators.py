@@ -33,10 +33,15 @@ Out = Annotated[str | None, Option(metavar="FILE", help=f"Also write the table (
 
 
 def mean(
-    files: Files,
-    column: Annotated[str, Argument(metavar="COLUMN", help="The column of measurements.")],
+    words: Annotated[
+        list[str],
+        Argument(
+            metavar="FILE... COLUMN | NUMBER...",
+            help="Data files and the column of measurements, or the measurements themselves.",
+        ),
+    ],
     *,
-    prior: Annotated[str | None, Option(metavar="PRIOR", help="Such as 'normal(6, 0.1)'.")] = None,
+    prior: Annotated[str | None, Option(metavar="PRIOR", help="Such as '6 +- 0.1'.")] = None,
     sigma: Sigma = None,
     weights: Weights = None,
     by: By = None,
@@ -47,10 +52,12 @@ def mean(
     output: Output,
     reading: ReadOptions,
 ) -> None:
-    """Estimate the mean of a column."""
+    """Estimate the mean of a column, or of numbers: priorfit mean 6.3 6.5 6.2 --prior '6 +- 0.1'"""
     from priorfit.cli import inputs
 
     belief = next(iter(inputs.read_priors([prior]).values())) if prior else None
+    values = inputs.typed_numbers(words)
+    files, column = ({"values": values}, "values") if values else (words[:-1], words[-1])
     estimator: Estimator = partial(priorfit.mean, column, prior=belief)
     if by:
         formula = f"{column if column.isidentifier() else f'`{column}`'} ~ 1"
@@ -91,7 +98,7 @@ def fit(
 
 def _estimate(
     estimator: Estimator,
-    files: Files,
+    files: list[str] | dict[str, list[float]],
     sigma: Sigma,
     weights: Weights,
     by: By,
@@ -102,17 +109,18 @@ def _estimate(
     output: Output,
     reading: ReadOptions,
 ) -> None:
-    """Run the estimator of `mean` or `fit` on the files, and deliver what was asked for."""
+    """Run the estimator of `mean` or `fit` on files or typed rows, and deliver the results."""
     from priorfit.cli import inputs, outputs
 
     if by and output.save:
         raise PriorfitError("--save keeps one fit. With --by, write the table with --out FILE.")
     if by and (errors.given or work != RowWork() or output != Output(output.json, output.level)):
         raise PriorfitError("With --by, only --json, --level and --out shape the output.")
-    sources = inputs.read_files(files, reading)
+    sources = inputs.read_files(files, reading) if isinstance(files, list) else []
     outputs.check_targets(output, [file.path for file in sources], work, out)
     options = errors.given | {"sigma": inputs.read_sigma(sigma), "weights": weights}
-    with inputs.rows_of(sources, scheduler, work.check) as data:
+    rows = inputs.rows_of(sources, scheduler, work.check) if sources else inputs.typed_rows(files)
+    with rows as data:
         result = estimator(data=data, **options)
         checks = outputs.examine(result, data, work) if isinstance(result, priorfit.Fit) else None
     if out:

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import sys
 import time
 from collections.abc import Iterator
@@ -54,7 +55,32 @@ def read_sigma(text: str | None) -> float | str | Prior | None:
     try:
         return float(text) if text else None
     except ValueError:
-        return parse_prior(text) if text and is_prior(text) else text
+        spelt = text and (is_prior(text) or text.strip().lower() in ("flat", "weak"))
+        return parse_prior(str(text)) if spelt else text
+
+
+def typed_numbers(words: list[str]) -> list[float]:
+    """Return the words as numbers, or none if they are files and then a column."""
+    for word in words:
+        if re.fullmatch(r"--?[a-zA-Z][\w-]*(=.*)?", word) and not os.path.exists(word):
+            raise DataError(f"There is no option {word.partition('=')[0]}. See --help.")
+    if os.path.exists(words[0]) or not re.fullmatch(r"[-+]?\.?\d[-+\d.,;eE\s]*", words[0]):
+        if len(words) == 1:
+            raise DataError("Name the column after the file, as in: priorfit mean FILE length")
+        return []
+    pieces = [piece.rstrip(",;") for piece in " ".join(words).split()]
+    try:
+        return list(map(float, pieces))
+    except ValueError as error:
+        raise DataError(
+            f"{str(error).rpartition(': ')[2]} is not a number. Separate numbers by spaces, and "
+            "write decimals with a point, as in 6.3 6.5."
+        ) from None
+
+
+@contextmanager
+def typed_rows(columns: Any) -> Iterator[Source]:
+    yield open_source(columns)
 
 
 def saved_paths(words: list[str]) -> list[str]:

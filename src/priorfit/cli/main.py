@@ -18,7 +18,7 @@ from priorfit.report.sheet import printable
 
 app = typer.Typer(
     help="Maximum likelihood and maximum a posteriori estimates side by side.\n\n"
-    'Try: priorfit mean example:pencils length --prior "normal(6, 0.1)"',
+    'Try: priorfit mean 6.3 6.5 6.2 6.6 6.4 --prior "6 +- 0.1"',
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -71,7 +71,9 @@ for command in (
     saved.compare,
     saved.table,
 ):
-    app.command()(_taking_turns(grouped_options(command)))
+    # A negative number looks like an option, so the commands that take numbers check their own.
+    settings = {"ignore_unknown_options": command is estimators.mean}
+    app.command(context_settings=settings)(_taking_turns(grouped_options(command)))
 
 
 def main() -> None:

@@ -33,10 +33,10 @@ PriorTexts = Annotated[
     Option(
         "--prior",
         metavar="NAME=PRIOR",
-        help="Such as 'educ=normal(0.06, 0.005)'. Repeat it for more. "
+        help="Such as 'educ=0.06 +- 0.005' or 'educ=normal(0.06, 0.005)'. Repeat it for more. "
         "Without a name it is for every slope. Other coefficients are flat. "
-        "Also student_t, cauchy, laplace, horseshoe, multivariate_normal, normal_inverse_gamma, "
-        "weak and empirical_bayes; bounds are lower= and upper=.",
+        "Also between, uniform, student_t, cauchy, laplace, horseshoe, multivariate_normal, "
+        "normal_inverse_gamma, weak and empirical_bayes; bounds are lower= and upper=.",
     ),
 ]
 Sigma = Annotated[

@@ -1,5 +1,6 @@
 """Finding a column by the name that someone typed."""
 
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -32,10 +33,12 @@ def locate(wanted: Iterable[str], names: Sequence[str], source: str) -> dict[str
     for name in wanted:
         found = exact.get(tidy(name)) or loose.get(folded(name))
         if not found:
-            raise DataError(
-                f"There is no column {name!r} in {source}. "
-                + suggestion(name, filter(None, map(tidy, names)))
-            )
+            known = list(filter(None, map(tidy, names)))
+            # A formula cuts a header such as x-1 or a/b at its sign.
+            cut = [own for own in known if folded(name) in re.split(r"\W", folded(own))]
+            hint = f" In a formula, such a name needs backticks: `{cut[0]}`." if cut else ""
+            advice = suggestion(cut[0] if cut else name, known)
+            raise DataError(f"There is no column {name!r} in {source}. {advice}{hint}")
         if len(found) > 1:
             raise DataError(
                 f"{name!r} matches {len(found)} columns of {source}: "

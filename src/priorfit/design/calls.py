@@ -159,7 +159,8 @@ class _Reader:
             short = {"factor": "C", "mean": "center", "std": "scale", "ns": "cr", "ln": "log"}
             last = name.rpartition(".")[2]
             self.token.refuse(
-                f"There is no function {name!r}. {suggestion(short.get(last, last), known)}"
+                f"There is no function {name!r}. If this is a column's name, put all of it in "
+                f"backticks, as in `Temp (°C)`. {suggestion(short.get(last, last), known)}"
             )
         if not node.args:
             self.token.refuse(f"{name}() needs a column, as in {name}(x).")

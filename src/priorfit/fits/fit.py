@@ -20,6 +20,7 @@ from priorfit.numerics.parallel import fold
 from priorfit.priors.assignment import EVERY_SLOPE, Name, Priors, checked_sigma, parts, prior_key
 from priorfit.priors.distributions import Flat
 from priorfit.priors.prior import Prior
+from priorfit.priors.text import is_prior
 from priorfit.results import prediction, table
 from priorfit.results.effects import effects_table
 from priorfit.results.estimate import Predicting, Seed, draws_frame, generator
@@ -176,7 +177,7 @@ class Fit(Studies, Predicting):
         model = self._model
         noise, column = model.sigma, model.design.sigmas
         if sigma is not ... and not (isinstance(sigma, str) and sigma == column):
-            if column or isinstance(sigma, str):
+            if column or (isinstance(sigma, str) and not is_prior(sigma)):
                 raise PriorError(
                     "Errors per row are part of the summary, so they cannot be added or changed "
                     "without the rows. Fit the rows again."

@@ -17,7 +17,7 @@ from priorfit.model.model import Model
 from priorfit.model.regression import Regression
 from priorfit.model.slips import refuse_slips
 from priorfit.numerics import Ints
-from priorfit.priors.assignment import Named, Sigma, check_names, parts, prior_key
+from priorfit.priors.assignment import Named, Sigma, check_names, keys_among, parts, prior_key
 from priorfit.report.coefficients import CLASSICAL, COMPARED, estimate_sheet
 from priorfit.report.sheet import Sheet
 from priorfit.results.notes import data_notes
@@ -125,11 +125,12 @@ class GroupFits(Mapping[Any, Fit]):
         model = self._models[which]
         if isinstance(model, str):
             raise DataError(f"The group {key!r} has no fit: {model}")
-        own = set(map(prior_key, ("*", *model.coding.prior_names())))
+        names = ["*", *model.coding.prior_names()]
+        own, key_of = set(map(prior_key, names)), keys_among(names)
         priors = {
             name: prior
             for name, prior in self._priors.items()
-            if own.issuperset(map(prior_key, parts(name)))
+            if own.issuperset(map(key_of, parts(name)))
         }
         account = replace(
             self._account, missing={}, dropped={}

@@ -31,7 +31,9 @@ class SigmaTarget(Target):
         coef, seen = fit.coef[0], fit.directions[0][:, ~fit.aliased[0]]
         directions = np.concatenate([seen, fit.directions[0][:, kept]], axis=1)
         rank, size = seen.shape[1], directions.shape[1]
-        squares = fit.rss[0] / fit.df[0] if fit.rss[0] and fit.df[0] else fit.total_ss[0] / self.count
+        squares = (
+            fit.rss[0] / fit.df[0] if fit.rss[0] and fit.df[0] else fit.total_ss[0] / self.count
+        )
         self.rough_sigma = sigma = self.known or np.sqrt(squares) or 1.0
         errors = sigma * np.linalg.norm(seen[self.special], axis=1)
         loose = directions[self.special] / np.maximum(self.scales, 100 * errors)[:, None]

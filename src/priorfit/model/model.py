@@ -117,6 +117,11 @@ class Model(Lazy):
         regression = self.regression
         own = tally_source(self.design, Held([row]), regression.tally)
         rest = Regression(self.design, regression.tally.merge(own.negated()))
+        counts = (
+            rest.tally.levels.counts.values() if regression.effects and rest.tally.levels else ()
+        )
+        if self.n == 1 or not all(own.all() for own in counts):  # it alone decides its effect
+            return None
         term = self.term and self.term.without(row, rest)
         if self.term and not term:
             return None

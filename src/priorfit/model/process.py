@@ -17,9 +17,18 @@ from priorfit.model.regression import Regression
 from priorfit.model.runs import Projection, Run, observed_rows
 from priorfit.model.term import Noise, Term
 from priorfit.numerics import Floats
-from priorfit.priors.assignment import Named, Priors, Sigma, by_name, check_names, prior_key
+from priorfit.priors.assignment import (
+    Named,
+    Priors,
+    Sigma,
+    by_name,
+    check_names,
+    keys_among,
+    prior_key,
+)
 from priorfit.priors.kernel import Kernel, Setting, checked_setting
 from priorfit.priors.prior import Univariate
+from priorfit.priors.text import read_if_text
 from priorfit.report.sheet import number
 from priorfit.solvers.covariance import Covariance, Scales
 from priorfit.solvers.kernel import KernelColumns, KernelMaximum, KernelSolver, Observations
@@ -140,10 +149,10 @@ class Process(Term):
         own, settings, rest = set(map(prior_key, self.cov.known)), {}, {}
         for name, value in priors.items():
             if isinstance(name, str) and prior_key(name) in own:
-                settings[name] = checked_setting(name, value)
+                settings[name] = checked_setting(name, read_if_text(value))
             elif coefficients and (
                 isinstance(name, tuple)
-                or prior_key(str(name)) in map(prior_key, ["*", *coefficients])
+                or keys_among(coefficients)(str(name)) in map(prior_key, ["*", *coefficients])
             ):
                 rest[name] = value
             else:

@@ -1,29 +1,35 @@
 """Which prior belongs to which coefficients."""
 
 import math
+import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from numbers import Real
 from typing import Any
 
 from priorfit.errors import PriorError, listing, suggestion
 from priorfit.priors.joint import Joint, NormalInverseGamma, Weak
 from priorfit.priors.prior import Prior, Univariate, on_positives
+from priorfit.priors.text import read_if_text
 
 Name = str | tuple[str, ...]
 Named = Mapping[Name, Prior]
-Priors = Prior | Mapping[Any, Prior | float] | None  # a number fixes a kernel's hyperparameter
+# Text spells a prior, and a number fixes a kernel's hyperparameter.
+Priors = Prior | str | Mapping[Any, Prior | str | float] | None
 Sigma = float | Univariate | Weak | None  # known, a prior, or the default 1 / sigma
 Block = tuple[Prior, list[int]]  # a prior, and its coefficients in order
 
 EVERY_SLOPE = "*"
+_CODED = re.compile(r"\bC\((`[^`]*`|[^,()]++)(?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)")  # C(g, ...)
 
 
 def by_name(priors: Priors) -> dict[Name, Prior]:
     """Check what was passed as `priors=` and return it as {name: prior}."""
     if priors is None:
         return {}
-    named: dict[Name, Any] = dict(priors) if isinstance(priors, Mapping) else {EVERY_SLOPE: priors}
+    given = priors if isinstance(priors, Mapping) else {EVERY_SLOPE: priors}
+    named = {name: read_if_text(prior) for name, prior in given.items()}
     for name, prior in named.items():
         if not (isinstance(prior, Prior) and name and all(isinstance(n, str) for n in parts(name))):
             raise PriorError(
@@ -40,6 +46,7 @@ def by_name(priors: Priors) -> dict[Name, Prior]:
 
 def checked_sigma(sigma: object) -> Sigma:
     """Check a value of `sigma=` that is not a column."""
+    sigma = read_if_text(sigma)
     if sigma is None or isinstance(sigma, Weak):
         return sigma
     if prior := on_positives(sigma):
@@ -72,7 +79,7 @@ def parts(name: Name) -> tuple[str, ...]:
 def check_names(priors: Named, names: Sequence[str]) -> None:
     """Refuse priors that would reach no coefficient, and two priors under one name."""
     known = {prior_key(name): name for name in names} if priors else {}
-    given = set()
+    given, key_of = set(), keys_among(names)
     for key, prior in priors.items():
         if (
             key == EVERY_SLOPE
@@ -84,7 +91,7 @@ def check_names(priors: Named, names: Sequence[str]) -> None:
                 f"Name the coefficient: {names[0]!r}."
             )
         for name in parts(key):
-            if key != EVERY_SLOPE and prior_key(name) not in known:
+            if key != EVERY_SLOPE and key_of(name) not in known:
                 advice = (
                     "Pass it as sigma=." if name == "sigma" else suggestion(name, known.values())
                 )
@@ -92,9 +99,9 @@ def check_names(priors: Named, names: Sequence[str]) -> None:
                     f"A prior was given for {name!r}, which is not a coefficient or term of the "
                     f"model. {advice}"
                 )
-            if prior_key(name) in given:
+            if key_of(name) in given:
                 raise PriorError(f"Two priors were given for {name!r}. Keep one.")
-            given.add(prior_key(name))
+            given.add(key_of(name))
 
 
 def assign(priors: Named, names: Sequence[str], terms: Sequence[str]) -> list[Block]:
@@ -105,11 +112,12 @@ def assign(priors: Named, names: Sequence[str], terms: Sequence[str]) -> list[Bl
     for j, term in enumerate(terms):
         members.setdefault(prior_key(term), []).append(j)
     own = {prior_key(name): j for j, name in enumerate(names)}
-    named = {own.get(prior_key(name)) for key in priors for name in parts(key)}
+    key_of = keys_among([*names, *terms])
+    named = {own.get(key_of(name)) for key in priors for name in parts(key)}
     blocks, taken = [], set()
     for key, prior in priors.items():
         chosen: list[int] = []
-        for name in map(prior_key, parts(key)):
+        for name in map(key_of, parts(key)):
             chosen += (
                 [own[name]] if name in own else [j for j in members.get(name, ()) if j not in named]
             )
@@ -141,3 +149,21 @@ def prior_key(name: str) -> str:
     name = unicodedata.normalize("NFC", name).replace("`", "").strip()
     call, bracket, rest = name.rpartition(")")
     return "".join(call.replace('"', "'").split()) + bracket + rest
+
+
+def short_key(name: str) -> str:
+    """Call a coded factor by its column, so that C(g, ref='a')[T.b] becomes g[b]."""
+    return prior_key(_CODED.sub(r"\1", name).replace("[T.", "["))
+
+
+def keys_among(names: Sequence[str]) -> Callable[[str], str]:
+    """Return `prior_key`, extended to the short forms that stand for only one of these names."""
+    keys = cache(lambda: set(map(prior_key, names)))
+
+    def key_of(name: str) -> str:
+        if (key := prior_key(name)) == EVERY_SLOPE or key in keys():
+            return key
+        alike = {prior_key(other) for other in names if short_key(other) == short_key(name)}
+        return alike.pop() if len(alike) == 1 else key
+
+    return key_of

@@ -1,13 +1,16 @@
 """Priors on one number: a coefficient or, restricted to positive values, sigma or an sd."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from numbers import Real
 
 import numpy as np
 from scipy import special
 
 from priorfit.errors import EstimateError, PriorError
 from priorfit.numerics import Floats
+from priorfit.numerics.digits import typed
 from priorfit.priors.prior import Ledger, ScaleMixture, Symmetric, Values
 
 
@@ -53,6 +56,27 @@ class Flat(ScaleMixture):
 
     def mean_precision(self, gap: Floats) -> Floats:
         return np.zeros(gap.shape)
+
+
+@dataclass(frozen=True, repr=False)
+class Uniform(Flat):
+    """Every value from `lower` to `upper` is equally plausible, and no other is possible.
+
+    >>> print(Uniform(0, 10))
+    Uniform(0, 10)
+    """
+
+    lower: float = field()
+    upper: float = field()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.proper:
+            raise PriorError("Uniform needs two finite ends. For one bound, use Flat(lower=0).")
+
+    def text(self, digits: int = 6) -> str:
+        ends = (typed(end, digits, self.upper - self.lower) for end in self.bounds)
+        return f"Uniform({', '.join(ends)})"
 
 
 @dataclass(frozen=True, repr=False)
@@ -106,6 +130,24 @@ class Normal(Symmetric):
 
     def mean_precision(self, gap: Floats) -> Floats:
         return np.full(gap.shape, self.sd**-2)
+
+
+def Between(lower: float, upper: float, probability: float = 0.95) -> Normal:
+    """Return the normal prior with this probability between two values, as for a tolerance.
+
+    Other values stay possible. To rule them out, use `Uniform`.
+
+    >>> print(Between(5.8, 6.2))
+    N(6, 0.102043)
+    """
+    numbers = all(isinstance(value, Real) for value in (lower, upper, probability))
+    if not (numbers and -math.inf < lower < upper < math.inf and 0 < probability < 1):
+        raise PriorError(
+            "Between needs a lower number, a higher one, and a probability between 0 and 1, as in "
+            "Between(5.8, 6.2, 0.95)."
+        )
+    middle = float((Decimal(repr(float(lower))) + Decimal(repr(float(upper)))) / 2)  # as typed
+    return Normal(middle, (upper - lower) / (2 * math.sqrt(2) * special.erfinv(probability)))
 
 
 class _HeavyTailed(Symmetric):

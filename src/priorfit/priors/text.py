@@ -13,27 +13,32 @@ from priorfit.priors.kernel import Basic, Combined, Kernel
 from priorfit.priors.prior import Prior, families
 
 _MATERNS = {"matern12": 0.5, "matern32": 1.5, "matern52": 2.5}
-_SHORT = {"n": "normal", "t": "studentt"}
+_SHORT = {"n": "normal", "t": "studentt", "gaussian": "normal"}
+_NUMBER = r"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?"
+_GIVE_OR_TAKE = re.compile(rf"\s*({_NUMBER})\s*(?:±|\+ ?/? ?-)\s*({_NUMBER})\s*(%?)\s*")
+_EXAMPLES = "Write it as in '6 +- 0.1', 'normal(6, 0.1)' or 'between(5.8, 6.2)'."
 
 
 def is_prior(text: str) -> bool:
-    """Say whether the text begins with the name of a prior, and is not just a word."""
+    """Say whether the text spells a prior with its numbers, and so is no column's name."""
     name, arguments = _split(text)
-    return name in _by_name(Prior) and (bool(arguments) or name in ("flat", "weak"))
+    return name in _priors() and bool(arguments)
+
+
+def read_if_text(value: Any) -> Any:
+    return parse_prior(value) if isinstance(value, str) else value
 
 
 def parse_prior(text: str) -> Prior:
-    """Read a prior spelt as in Python, in any letter case. Only literal values are read.
+    """Read a mean and an sd, or a prior spelt as in Python in any letter case. Nothing is run.
 
-    >>> parse_prior("student_t(3, 0, scale=2.5, lower=0)")
-    StudentT(df=3.0, loc=0.0, scale=2.5, lower=0.0)
+    >>> parse_prior("student_t(3, 0, scale=2.5, lower=0)"), parse_prior("6 +- 0.1")
+    (StudentT(df=3.0, loc=0.0, scale=2.5, lower=0.0), Normal(mean=6.0, sd=0.1))
     """
-    name, arguments = _split(text)
-    known = _by_name(Prior)
+    (name, arguments), known = _split(text), _priors()
     if name not in known:
-        raise PriorError(
-            f"Cannot read the prior {text[:60]!r}. {suggestion(name, _built_in(known))}"
-        )
+        advice = suggestion(name, _built_in(known), most=20) if name.isalpha() else ""
+        raise PriorError(f"Cannot read the prior {text[:60]!r}. {_EXAMPLES} {advice}".strip())
     family = known[name]
     try:
         call = ast.parse("prior" + (arguments or "()"), mode="eval").body
@@ -52,8 +57,13 @@ def parse_prior(text: str) -> Prior:
             if p.kind != p.KEYWORD_ONLY
         ]
         raise PriorError(
-            f"Cannot read the prior {text[:60]!r}. Write it as {name}({', '.join(needed)})."
+            f"Cannot read the prior {text[:60]!r}. Write it as {name}({', '.join(needed)}), "
+            "with a number for each, as in 'normal(6, 0.1)'."
         ) from None
+
+
+def _priors() -> dict[str, Any]:
+    return _by_name(Prior) | {"between": distributions.Between}
 
 
 def _by_name(base: type[Any]) -> dict[str, Any]:
@@ -109,6 +119,10 @@ def _require_same(value: object, parse: Callable[[str], object]) -> None:
 
 
 def _split(text: str) -> tuple[str, str]:
+    text = text.replace("\N{MINUS SIGN}", "-")
+    if match := _GIVE_OR_TAKE.fullmatch(text):
+        mean, sd = float(match[1]), float(match[2])
+        return "normal", f"({mean}, {abs(mean) * sd / 100 if match[3] else sd})"
     name, bracket, rest = text.strip().partition("(")
     name = _key(name)
     return _SHORT.get(name, name), bracket + rest

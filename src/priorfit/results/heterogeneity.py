@@ -11,8 +11,9 @@ from priorfit.inference.wald import tail_levels
 from priorfit.model.groups import Groups
 from priorfit.model.model import Model
 from priorfit.numerics import Floats
+from priorfit.numerics.digits import percent, with_interval
 from priorfit.numerics.mixture import Marginals
-from priorfit.report.sheet import number, probability
+from priorfit.report.sheet import probability
 from priorfit.results.prediction import given_lines
 from priorfit.solvers.deviance import GroupColumns
 
@@ -83,8 +84,9 @@ class Heterogeneity:
             f"{p.lstrip('<')}; I² = {own['i2']:.1%}."
         )
         if ends := self.new_study(level):
-            mle, posterior = (" to ".join(number(end, 4) for end in two) for two in ends.values())
+            texts = with_interval(ends["posterior"].mean(), *ends["posterior"], *ends["mle"])
+            posterior, mle = " to ".join(texts[1:3]), " to ".join(texts[3:])
             yield (
-                f"The {100 * level:.4g}% prediction interval for a new study's true effect is "
-                f"{posterior}. By the MLE, which takes {self.groups.names[0]} as known, it is {mle}."
+                f"The {percent(level)} prediction interval for a new study's true effect is "
+                f"{posterior}. The MLE's, with {self.groups.names[0]} taken as known, is {mle}."
             )

@@ -17,6 +17,7 @@ from priorfit.priors.beliefs import TAU_PRIOR
 from priorfit.report import coefficients
 from priorfit.report.sheet import Sheet, number
 from priorfit.results.estimate import index_of, leads, listed
+from priorfit.results.heterogeneity import Heterogeneity
 from priorfit.results.hypotheses import overall_test
 from priorfit.results.mle import LikelihoodEstimate
 from priorfit.results.notes import all_notes
@@ -27,7 +28,7 @@ from priorfit.results.posterior import (
     parameter_quantiles,
 )
 
-LEGEND = "The sd and interval are the posterior's. Share is the prior's part of its precision."
+LEGEND = "The sd and interval are the posterior's. Share is precision from the prior."
 _STATISTICS = (
     *("errors", "method", "converged", "jitter", "sigma", "sigma_ml", "df", "rss"),
     *("r2", "adj_r2", "r2_within", "f", "f_p", "loglik", "aic", "bic"),
@@ -119,6 +120,8 @@ def _title(model: Model) -> list[str]:
 
 def sheet(model: Model, level: float) -> Sheet:
     beliefs, shown, notes = model.beliefs, table(model, level), list(all_notes(model))
+    if not model.obstacle and (studies := Heterogeneity.of(model)):
+        notes[:0] = studies.sentences(level)
     if model.term and not beliefs.on_coefficients:
         keys = [key for key in coefficients.TESTED if key in shown]
         tests = "; df and p are Satterthwaite's" if "df" in shown else ""
@@ -183,6 +186,8 @@ def as_dict(model: Model, level: float) -> dict[str, Any]:
             "sigma": {"mean": posterior.sigma.mean, "sd": posterior.sigma.sd},
         }
         result["components"] = components(model, level).to_dict("index")
+        if studies := Heterogeneity.of(model):
+            result["heterogeneity"] = studies.as_dict(level)
     return json_ready(result)
 
 

@@ -21,6 +21,7 @@ from priorfit.design.limits import (
     check_slopes,
 )
 from priorfit.errors import DataError, plural
+from priorfit.priors.assignment import short_key
 from priorfit.summary.levels import LevelSums, gather_levels, moved_to_levels
 from priorfit.summary.summary import Summary, gather
 
@@ -134,12 +135,15 @@ def with_absorbable(design: Design, having_priors: Iterable[str]) -> Design:
     if design.entry != "formula" or formula.pooled or {"*", "Intercept"}.intersection(named):
         return design
     uses = Counter(variable for term in formula.terms for variable in term)
-    written = {each.label for each in formula.absorbed}
-    own = {name.partition("[")[0] for name in named} | written
+    written = [each.label for each in formula.absorbed]
+    own = {short_key(name).partition("[")[0] for name in named + written}
     terms = [
         t
         for t, (variable, *others) in enumerate(formula.terms)
-        if not others and uses[variable] == 1 and variable.label not in own and _is_plain(variable)
+        if not others
+        and uses[variable] == 1
+        and _is_plain(variable)
+        and short_key(variable.label) not in own
     ]
     return replace(design, absorbable=tuple(terms))
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -39,7 +40,7 @@ class MetaAnalysis(Study):
     def plot(self, ax: "Axes | None" = None) -> Axes:
         table, model = self.table, self.of.model
         ax = style.axes(ax, model.design.formula.response.label, str(table.index.name))
-        labels, y = list(table.index), np.arange(len(table))
+        labels, y = list(table.index), np.arange(len(table), dtype=float)
         if len(table) > _MOST_LABELS:  # too many to name, so they are sorted into one row's room
             table, labels = table.sort_values("value"), [""] * 20
             y = np.linspace(0, len(labels) - 1, len(table))
@@ -55,7 +56,7 @@ class MetaAnalysis(Study):
         return style.legend(ax)
 
     def _diamonds(self, ax: Axes, first: int) -> None:
-        estimates = LikelihoodEstimate(self.of.model), ModeEstimate(self.of.model)
+        estimates: list[Any] = [LikelihoodEstimate(self.of.model), ModeEstimate(self.of.model)]
         rows = zip(estimates, self.of.new_study(self.level).values(), (MLE, MAP), strict=True)
         for y, (estimate, new, look) in enumerate(rows, start=first):
             centre, (lower, upper) = estimate.coef.item(), estimate.interval(self.level).iloc[0]

@@ -1,6 +1,6 @@
 """The report of a fit."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -13,10 +13,12 @@ from priorfit.model.process import Process
 from priorfit.numerics.digits import typed, with_interval
 from priorfit.report.page import Page, Picture
 from priorfit.results import table
+from priorfit.results.heterogeneity import Heterogeneity
 from priorfit.results.notes import disagreement
 from priorfit.studies.convergence import Convergence
 from priorfit.studies.densities import Densities, Forest
 from priorfit.studies.inspection import Inspection, keep_held_rows, keep_rows
+from priorfit.studies.meta_analysis import MetaAnalysis
 from priorfit.studies.plan import Plan
 from priorfit.studies.risk import Risk
 from priorfit.studies.sensitivity import Sensitivity
@@ -25,7 +27,7 @@ from priorfit.studies.study import Coefficient, Component, Quantity, Study, by_i
 
 _MOST_PICTURES = 6  # of a term
 
-_Maker = Callable[[], Iterator[Picture]]
+_Maker = Callable[[], Iterable[Picture]]
 
 
 def held_rows(model: Model) -> Inspection | None:
@@ -35,6 +37,8 @@ def held_rows(model: Model) -> Inspection | None:
 
 def main_study(model: Model) -> Study:
     """Return the picture that says most, of those that need no rows."""
+    if studies := Heterogeneity.of(model):
+        return MetaAnalysis(studies, 0.95)
     if isinstance(model.term, Groups):
         return Shrinkage.of(model, None, None, 0.95)
     slopes = sum(term != "Intercept" for term in model.coding.terms)
@@ -48,6 +52,8 @@ def report_page(model: Model, source: Source | None, more: Mapping[str, str]) ->
     rows = Inspection(model, keep_rows(model, source)) if source else held_rows(model)
     checked = rows if source or model.holds_its_rows else None
     makers: dict[str, _Maker] = {}
+    if Heterogeneity.of(model):
+        makers["the studies"] = lambda: [_picture("The studies", main_study(model))]
     if isinstance(model.term, Groups):
         makers["the groups"] = partial(_shrinkage, model, model.term)
     if rows and isinstance(model.term, Process):

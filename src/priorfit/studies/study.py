@@ -13,7 +13,7 @@ from priorfit.inference.wald import tail_levels
 from priorfit.model.model import Model
 from priorfit.numerics import Floats
 from priorfit.numerics.mixture import Marginals
-from priorfit.priors.assignment import prior_key
+from priorfit.priors.assignment import keys_among, prior_key
 from priorfit.priors.beliefs import Mixed
 from priorfit.priors.distributions import Flat, Normal, StudentT
 from priorfit.priors.positive import SqrtInverseGamma
@@ -167,11 +167,11 @@ class Coefficient(Quantity):
             raise EstimateError("This fit has no coefficient. Name one of its components().")
         if name is None:
             return cls(model, by_interest(model)[0])
-        keys = list(map(prior_key, names))
-        if not isinstance(name, str) or prior_key(name) not in keys:
+        keys, key_of = list(map(prior_key, names)), keys_among(names)
+        if not isinstance(name, str) or key_of(name) not in keys:
             advice = suggestion(str(name), [*names, *others])
             raise EstimateError(f"There is no coefficient {name!r}. {advice}")
-        if model.posterior.undetermined[j := keys.index(prior_key(name))]:
+        if model.posterior.undetermined[j := keys.index(key_of(name))]:
             raise EstimateError(f"Nothing determines {name!r}. Give it a proper prior.")
         return cls(model, j)
 
