@@ -166,8 +166,8 @@ class Coding:
         """Return (cells, p): how each cell's column enters each coefficient's."""
         result = np.zeros((len(cells), len(self.names)))
         for term, coded in self.coded.items():
-            own = [i for i, cell in enumerate(cells) if cell[0] == term]
-            result[own, coded.coefficients] = self._matrix(term, [cells[i] for i in own])
+            if own := [i for i, cell in enumerate(cells) if cell[0] == term]:
+                result[own, coded.coefficients] = self._matrix(term, [cells[i] for i in own])
         return result
 
     def projector(

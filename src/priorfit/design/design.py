@@ -48,6 +48,17 @@ class Design:
         return frozenset([*bare, *self.noise_columns])
 
     @cached_property
+    def indirect_columns(self) -> frozenset[str]:
+        """Predictors that are no term of their own, so that a summary lacks their means."""
+        formula = self.formula
+        direct = {
+            term[0].label for term in formula.terms if len(term) == 1 and type(term[0]) is Column
+        }
+        nodes = (*formula.variables, *formula.offsets, *formula.inputs)
+        others = (node for node in nodes if node.label not in direct)
+        return frozenset(name for node in others for name, _ in node.requests()) - direct
+
+    @cached_property
     def transforms(self) -> list[Transformed]:
         """Every transform, inner ones first."""
         nodes = (node for root in self.roots for node in root.walk())
