@@ -76,6 +76,9 @@ def encoded(
 def _tally_chunk(design: Design, earlier: Account, seen: LevelsSeen, chunk: Chunk) -> Tally:
     def tallied(chunk: Chunk, account: Account) -> Tally:
         rows, groupings, account = encoded(design, chunk, account, earlier, seen)
+        if names := design.indirect_columns.intersection(chunk.numbers):
+            sums = {name: float(chunk.numbers[name].sum(dtype=float)) for name in sorted(names)}
+            account = replace(account, totals={name: (len(chunk), v) for name, v in sums.items()})
         if not groupings:
             return Tally(summarise(rows), account)
         check_levels({g.label: len(g.levels) * len(g.values) for g in groupings})

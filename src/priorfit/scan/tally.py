@@ -34,17 +34,24 @@ class Account:
     missing: Mapping[str, int] = field(default_factory=dict)  # values, by column
     dropped: Mapping[str, int] = field(default_factory=dict)  # rows, by reason
     notes: tuple[str, ...] = ()
+    # The count and the sum of each of the design's `indirect_columns`.
+    totals: Mapping[str, tuple[int, float]] = field(default_factory=dict)
 
     def merge(self, other: "Account") -> "Account":
         declared = {**other.declared, **self.declared}
         for name in self.declared.keys() & other.declared.keys():
             declared[name] = _merged_order(self.declared[name], other.declared[name])
+        totals = {**other.totals, **self.totals}
+        for name in self.totals.keys() & other.totals.keys():
+            (n, first), (m, second) = self.totals[name], other.totals[name]
+            totals[name] = n + m, first + second
         return Account(
             merged_kinds(self.kinds, other.kinds),
             declared,
             dict(Counter(self.missing) + Counter(other.missing)),
             dict(Counter(self.dropped) + Counter(other.dropped)),
             tuple(dict.fromkeys(self.notes + other.notes)),
+            totals,
         )
 
     def losses(self) -> str:
