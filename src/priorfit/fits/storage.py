@@ -148,6 +148,7 @@ def _design(header: dict[str, Any], formula: Formula) -> tuple[Design, Account, 
         {name: int(count) for name, count in stored["missing"].items()},
         {name: int(count) for name, count in stored["dropped"].items()},
         tuple(map(str, stored["notes"])),
+        {name: (int(n), float(total)) for name, (n, total) in stored.get("totals", {}).items()},
     )
     priors = {
         name if isinstance(name, str) else tuple(name): parse_prior(text)
