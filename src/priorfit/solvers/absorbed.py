@@ -134,6 +134,19 @@ class FixedEffects:
             result += np.einsum("ij,ij->i", reach, reach)
         return np.maximum(result, 0.0)
 
+    def covariance_of_sums(self, weights: Floats) -> Floats:
+        """Return that of weights (r, m) @ the centred effects, as `variance` does for rows."""
+        own = weights[:, self.first]
+        totals = own.sum(axis=1)
+        reach = (own @ self._shares - weights[:, self.others]) @ self._rest[0]
+        return (
+            own / self.weights @ own.T - np.outer(totals, totals) / self.total[0] + reach @ reach.T
+        )
+
+    def gaps_of_sums(self, weights: Floats) -> Floats:
+        """Return (r,), which is 0 for each weighted sum of effects that is not `unconnected`."""
+        return weights[:, self.first] @ self._null_means - weights[:, self.others] @ self._rest[1]
+
     def deviations(
         self, places: dict[str, Ints], count: int, random: np.random.Generator
     ) -> Floats:
