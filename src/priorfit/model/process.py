@@ -97,6 +97,10 @@ class Process(Term):
         H[:, : len(self._pivots)] = X[:, self.cov.lines] - self._pivots
         return KernelColumns(X - self.scales.middle, H)
 
+    def line_columns(self, X: Floats) -> Floats:
+        """Return the loadings on the kernel's lines, for inputs as `columns` gives them."""
+        return (X + self.scales.middle)[:, self.cov.lines] - self._pivots
+
     @property
     def rows_per_run(self) -> int:
         return 25_000_000 // max(len(self.data.nodes), 300)

@@ -140,6 +140,13 @@ class Factorised(Conditional):
         explained = seen @ self.white
         return RowLines(explained[:, -1], H - explained[:, :-1], np.maximum(left, 0.0))
 
+    def sums(self, X: Floats, weights: Floats) -> tuple[Floats, Floats]:
+        """Return what the rows explain of weights (r, n) @ f(X), and its covariance given u."""
+        across = (weights @ self.cov.matrix(X, self.data.nodes, self.values[0])).T
+        seen = self._solved(across if self.data.mix is None else self.data.mix @ across).T
+        prior = weights @ self.cov.matrix(X, X, self.values[0]) @ weights.T
+        return seen @ self.white, prior - seen @ seen.T
+
     def neighbours(self, columns: KernelColumns) -> Floats:
         X, seen = columns.X, self._seen(columns.X)
         runs = (X[start : start + 65] for start in range(0, len(X), 64))
