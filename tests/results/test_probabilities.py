@@ -29,12 +29,11 @@ def test_probabilities_and_combinations_under_flat_priors_are_t(rows):
     ("statement", "message"),
     [
         ("xx > 0", "Did you mean 'x'"),
-        ("x * z > 0", "not linear"),
         ("x", "Write 'a > 0.05'"),
         ("x >", "Cannot read"),
         ("x = 0", "Cannot use"),
         ("", "Cannot read"),
-        ("x / 0 > 1", "not linear"),
+        ("x / 0 > 1", "divides by zero"),
         ("__import__('os') > 0", "Cannot read"),
     ],
 )

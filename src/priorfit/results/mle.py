@@ -12,6 +12,7 @@ from priorfit.errors import EstimateError
 from priorfit.inference.posterior import Draws
 from priorfit.inference.wald import tail_levels
 from priorfit.numerics import Floats
+from priorfit.questions.combination import likelihood_summary
 from priorfit.results import prediction
 from priorfit.results.estimate import PointEstimate, leads
 from priorfit.results.hypotheses import FTest, anova_table, inflation, linear_test, overall_test
@@ -176,6 +177,14 @@ class LikelihoodEstimate(PointEstimate):
     def vif(self) -> "pd.Series[float]":
         """Variance inflation factors: 1 / (1 - R2) of each column regressed on the others."""
         return inflation(self._model)
+
+    def combination(self, text: str, level: float = 0.95) -> "pd.Series[float]":
+        """Return the `estimate`, `se`, `lower`, `upper` and `p` (against 0) of an expression.
+
+        It is written as for `posterior.combination`. The errors are the fit's own, robust or
+        Satterthwaite's, carried by the delta method where the expression is not linear.
+        """
+        return likelihood_summary(self._model, text, level, self._parameters)
 
     def test(self, hypothesis: str) -> FTest:
         """Return the F test of equations such as "a = b, c = 0", or of "term = 0"."""

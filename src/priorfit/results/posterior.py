@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, overload
 import numpy as np
 import pandas as pd
 
-from priorfit.errors import EstimateError, listing
+from priorfit.errors import EstimateError
 from priorfit.inference.conflict import conflict
 from priorfit.inference.posterior import Draws, Posterior
 from priorfit.inference.sampled import Sampled
 from priorfit.inference.wald import check_level, tail_levels
 from priorfit.numerics import Floats
 from priorfit.numerics.mixture import Marginals
+from priorfit.questions import combination
 from priorfit.results import prediction
 from priorfit.results.estimate import (
     Estimate,
@@ -26,7 +27,6 @@ from priorfit.results.estimate import (
     listed,
 )
 from priorfit.results.rows import RowMap
-from priorfit.results.statements import event, read_statement
 from priorfit.scan.inputs import Data, PerRow
 
 if TYPE_CHECKING:
@@ -214,43 +214,20 @@ class PosteriorEstimate(Estimate):
         return self.quantile(tail_levels(level)).set_axis(["lower", "upper"], axis=1)
 
     def combination(self, text: str, level: float = 0.95) -> "pd.Series[float]":
-        """Return the `mean`, `sd`, `lower` and `upper` of a sum such as "a - 2*b"."""
-        (weights, *others), _ = read_statement(text, self._names)
-        if others:
-            raise EstimateError(f"{text!r} is an inequality. Ask for its probability instead.")
-        each, constant = self._combined(weights[:-1]), weights[-1]
-        lower, upper = (own.item() + constant for own in each.quantiles(tail_levels(level)))
-        found = {"mean": each.mean().item() + constant, "sd": each.sd().item()}
-        return pd.Series(found | {"lower": lower, "upper": upper}, name=text)
+        """Return the `mean`, `sd`, `lower` and `upper` of an expression.
+
+        It may hold coefficients, `sigma`, components, numbers and the functions of a formula, as
+        in "a - 2*b", "log(2) / k" or "sd(g)**2 / (sd(g)**2 + sigma**2)". One that is not linear
+        also has a `median`. A mean or sd that does not exist, as for most ratios, is NaN.
+        """
+        return combination.posterior_summary(self._model, text, level)
 
     def probability(self, statement: str) -> float:
-        """Return the probability of a statement such as "educ > 0.05", "a > b" or "0 < a < 1"."""
-        weights, low, high = event(statement, self._names)
-        each = self._combined(weights)
-        return max((each.below(high) - each.below(low)).item(), 0.0)
+        """Return the probability of a statement such as "a > b", "0 < a / b < 1" or "sigma < 2".
 
-    @property
-    def _names(self) -> list[str]:
-        """What a statement may name. The sigma of a linear model has its own `sigma`."""
-        model = self._model
-        return [*model.coefficient_names, *(model.parameter_names if model.learns else [])]
-
-    def _combined(self, weights: Floats) -> Marginals:
-        posterior, names = (
-            self._model.posterior,
-            np.array(self._model.coefficient_names, dtype=object),
-        )
-        own, others = np.split(weights, [len(names)])
-        if len(absent := names[posterior.undetermined[: len(names)] & (own != 0)]):
-            raise EstimateError(f"Nothing determines {listing(absent)}. Give it a proper prior.")
-        if not others.any():
-            return posterior.marginals(own[None] @ posterior.basis[:, : len(own)])
-        if not own.any():
-            return parameter_marginals(posterior, others)
-        draws = posterior.sample(_JOINT_DRAWS, np.random.default_rng(0))
-        values = draws.coefficients[:, :-1] @ own + draws.parameters @ others
-        chances = np.full((1, len(values)), 1 / len(values))
-        return Marginals(np.zeros((1, 1)), chances, values[None, None], None)
+        Its sides are expressions as for `combination`. Join statements with & or |.
+        """
+        return combination.probability(self._model, statement)
 
     @property
     def method(self) -> str:

@@ -1,4 +1,4 @@
-"""Linear combinations, equations and inequalities of coefficients, written as text."""
+"""Linear equations of coefficients, written as text."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -7,6 +7,7 @@ import numpy as np
 
 from priorfit.errors import EstimateError, suggestion
 from priorfit.numerics import Flags, Floats
+from priorfit.questions.expression import bare
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _LONGEST = 20_000
@@ -17,15 +18,15 @@ def read_statement(text: str, names: Sequence[str]) -> tuple[list[Floats], list[
     """Return each side as weights on the coefficients plus a constant, and the signs between."""
     if not isinstance(text, str) or len(text) > _LONGEST:
         raise EstimateError(f"A statement is text of at most {_LONGEST:,} characters. {_ADVICE}")
-    column = {_bare(name): j for j, name in enumerate(names)}
+    column = {bare(name): j for j, name in enumerate(names)}
     known = "|".join(map(re.escape, sorted(column, key=len, reverse=True)))
     factor = rf"(?:{known})(?![\w\[(:.])|{_NUMBER}"
     term = re.compile(rf"([-+]?)({factor})(?:([*/])({factor}))?(?=[-+<>=,]|$)([<>=]=?|,)?")
-    bare, position = _bare(text), 0
+    short, position = bare(text), 0
     sides, signs = [np.zeros(len(names) + 1)], []
-    while position < len(bare) or bare[-1:] in "<>=,":  # a missing last side is an error too
-        if not (match := term.match(bare, position)):
-            rest = re.sub(rf"^[-+]?({_NUMBER}\*)?", "", bare[position:])
+    while position < len(short) or short[-1:] in "<>=,":  # a missing last side is an error too
+        if not (match := term.match(short, position)):
+            rest = re.sub(rf"^[-+]?({_NUMBER}\*)?", "", short[position:])
             word = re.split(r"[-+*/<>=,]", rest)[0]
             hint = suggestion(word, names) if word and word not in column else ""
             raise EstimateError(
@@ -43,26 +44,6 @@ def read_statement(text: str, names: Sequence[str]) -> tuple[list[Floats], list[
             signs.append(sign[0])
         position = match.end()
     return sides, signs
-
-
-def event(text: str, names: Sequence[str]) -> tuple[Floats, float, float]:
-    """Read an inequality as low < weights @ b < high."""
-    sides, signs = read_statement(text, names)
-    if set(signs) - {"<", ">"}:
-        signs = []
-    if set(signs) == {">"}:
-        sides.reverse()
-    chained = (
-        len(signs) == 2
-        and signs[0] == signs[1]
-        and not (sides[0][:-1].any() or sides[2][:-1].any())
-    )
-    if chained:
-        return sides[1][:-1], sides[0][-1] - sides[1][-1], sides[2][-1] - sides[1][-1]
-    if len(signs) != 1:
-        raise EstimateError(f"Cannot use {text[:80]!r}. Write 'a > 0.05', 'a > b' or '0 < a < 1'.")
-    difference = sides[0] - sides[1]
-    return difference[:-1], -np.inf, -difference[-1]
 
 
 def equations(text: str, names: Sequence[str], terms: Mapping[str, Flags]) -> tuple[Floats, Floats]:
@@ -88,7 +69,3 @@ def equations(text: str, names: Sequence[str], terms: Mapping[str, Flags]) -> tu
         rows.append(np.eye(p, len(row))[terms[term]])
     joined = np.concatenate(rows)
     return joined[:, :p], -joined[:, -1]
-
-
-def _bare(text: str) -> str:
-    return "".join(text.replace("`", "").replace('"', "'").split())
