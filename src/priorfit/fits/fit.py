@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from priorfit.data.source import Source
 from priorfit.errors import DataError, PriorError
+from priorfit.fits.questions import Questions
 from priorfit.fits.storage import save_model
 from priorfit.fits.studies import Studies
 from priorfit.model.model import Model
@@ -39,7 +40,7 @@ Clusters: TypeAlias = "PerRow | Sequence[str | ArrayLike]"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Studies, Predicting):
+class Fit(Questions, Studies, Predicting):
     """The result of `fit`, `fit_arrays`, `mean`, `gp` or `load`. Print it to see the table.
 
     It is immutable, and computes costly parts on first use. `predict` and `sample` are the
