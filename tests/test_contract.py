@@ -344,6 +344,41 @@ def questions(kind):
 
 
 @operation
+def expressions(kind):
+    result, name = kind.fit, kind.name or "amplitude"
+    lower, upper = result.posterior.interval().loc[name]
+    cubed = result.posterior.combination(f"{name} ** 3")
+    assert_allclose(np.cbrt(cubed[["lower", "upper"]]), [lower, upper], atol=0.02 * (upper - lower))
+    value, se = result.mle.coef[name], result.mle.se[name]
+    found = result.mle.combination(f"{name} ** 3")
+    assert_allclose(found[["estimate", "se"]], [value**3, 3 * value**2 * se], rtol=1e-6)
+    for component in kind.components:
+        upper = result.components().loc[component, "upper"]
+        chance = result.posterior.probability(f"{component} < {upper}")
+        assert chance == pytest.approx(0.975, abs=0.003)
+
+
+@operation
+def means_and_slopes(kind):
+    """Each is an average or a difference of predictions."""
+    result, rows = kind.fit, NEW.assign(g=99, h=99, study=99)  # groups that were never fitted
+    rows = NEW if kind is KINDS["absorbed"] else rows
+    new = kind.passed(rows)[0]
+    found = result.means(data=new).table.iloc[0]
+    predicted = result.predict(new, interval="confidence")["mean"].mean()
+    assert found["mean"] == pytest.approx(predicted, abs=kind.agreement * found["sd"])
+    mle = result.mle.predict(new, interval="confidence")["mean"].mean()
+    peak = result.map.predict(new, interval="confidence")["mean"].mean()
+    assert_allclose([found["mle"], found["map"]], [mle, peak])
+    if "x" in kind.coefficients:
+        slope, row = result.slopes("x").table.iloc[0], result.table().loc["x"]
+        assert_allclose(slope[["mle", "se", "map"]], row[["mle", "se", "map"]].astype(float))
+        step = result.contrasts("x", at={"x": [1, 0]}).table.iloc[0]
+        for end in ("lower", "upper"):
+            assert step[end] == pytest.approx(row[end], abs=kind.agreement * slope["sd"])
+
+
+@operation
 def hypothesis(kind):
     mle, name = kind.fit.mle, kind.name or "x"
     test = mle.test(f"{name} = 0")
