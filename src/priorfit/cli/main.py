@@ -11,7 +11,7 @@ import typer
 from typer import Option
 
 import priorfit
-from priorfit.cli import estimators, saved
+from priorfit.cli import estimators, questions, saved
 from priorfit.cli.options import grouped_options
 from priorfit.errors import PriorfitError
 from priorfit.report.sheet import printable
@@ -66,6 +66,9 @@ for command in (
     saved.merge,
     saved.refit,
     saved.predict,
+    questions.means,
+    questions.contrasts,
+    questions.slopes,
     saved.diagnose,
     saved.anova,
     saved.compare,

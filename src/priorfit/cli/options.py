@@ -65,7 +65,8 @@ class Output:
         list[str] | None,
         Option(
             metavar="QUESTION",
-            help="The probability of 'a > 0.05', or the posterior of 'a - b'. Repeat for more.",
+            help="The probability of 'a > 0.05', or the MLE and the posterior of 'a - b' or "
+            "'a / b'. Repeat for more.",
         ),
     ] = None
     test: Annotated[

@@ -7,6 +7,7 @@ import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
+from typing import NamedTuple
 
 import pandas as pd
 import pyarrow as pa
@@ -21,8 +22,9 @@ from priorfit.fits.fit import Fit
 from priorfit.fits.groups import GroupFits
 from priorfit.fits.table import FORMATS, FitTable
 from priorfit.numerics import Floats
+from priorfit.questions.combination import question_of
 from priorfit.report.coefficients import frame_sheet
-from priorfit.report.sheet import Sheet, number, printable, wrapped
+from priorfit.report.sheet import Sheet, number, printable, probability, wrapped
 from priorfit.report.style import picture_format, save_picture
 from priorfit.results.checks import Checks
 from priorfit.results.table import json_ready
@@ -44,7 +46,7 @@ def deliver(result: Fit | GroupFits, output: Output, checks: Checks | None = Non
     if output.json:
         text = json_text(result.to_dict(output.level) | {k: v for k, (v, _) in extras.items()})
     else:
-        text = "\n\n".join([result.to_text(output.level), *(own for _, own in extras.values())])
+        text = "\n\n".join([result.to_text(output.level), *(t for _, t in extras.values() if t)])
     if output.effects and isinstance(result, Fit):
         write_frame(result.effects(), output.effects)
     if output.save and not isinstance(result, GroupFits):
@@ -72,9 +74,10 @@ def _extras(fit: Fit, output: Output, checks: Checks | None) -> dict[str, tuple[
     if output.ask:
         answers = {question: _answer(fit, question, output.level) for question in output.ask}
         extras["answers"] = (
-            answers,
-            _paragraph(_sentence(*a, output.level) for a in answers.items()),
+            {question: answer.posterior for question, answer in answers.items()},
+            _paragraph(line for answer in answers.values() for line in answer.sentences),
         )
+        extras["mle_answers"] = {q: a.mle for q, a in answers.items() if a.mle is not None}, ""
     return extras
 
 
@@ -91,18 +94,36 @@ def print_frame(title: str, table: pd.DataFrame, as_json: bool) -> None:
     print(json_text(records) if as_json else frame_sheet(title, table).text())
 
 
-def _answer(result: Fit, question: str, level: float) -> "pd.Series | float":
+class _Reply(NamedTuple):
+    posterior: "pd.Series[float] | float"
+    mle: "pd.Series[float] | None"
+    sentences: list[str]
+
+
+def _answer(fit: Fit, question: str, level: float) -> _Reply:
+    if question_of(fit._model, question).is_event:
+        chance = fit.posterior.probability(question)
+        return _Reply(chance, None, [f"P({question}) = {chance:.4f}"])
+    posterior = fit.posterior.combination(question, level)
+    lines = [f"{question}: {_summary(posterior, level)}", posterior.attrs.get("note", "")]
     try:
-        return result.posterior.combination(question, level)
-    except EstimateError:  # names can hold < and >, so only reading it tells which kind it is
-        return result.posterior.probability(question)
+        mle = fit.mle.combination(question, level)
+    except EstimateError as error:  # a prior can determine what the rows do not
+        return _Reply(posterior, None, [*lines, str(error)])
+    lines += [f"{question}: MLE {_summary(mle, level)}", mle.attrs.get("note", "")]
+    return _Reply(posterior, mle, lines)
 
 
-def _sentence(question: str, answer: "pd.Series | float", level: float) -> str:
-    if isinstance(answer, float):
-        return f"P({question}) = {answer:.4f}"
-    mean, sd, lower, upper = (number(value, 5, answer["sd"]) for value in answer)
-    return f"{question}: mean {mean}, sd {sd}, {100 * level:g}% interval {lower} to {upper}"
+def _summary(values: "pd.Series[float]", level: float) -> str:
+    known, spread = values.dropna(), (values["upper"] - values["lower"]) / 4
+    shown = {name: number(value, 5, spread) for name, value in known.items()}
+    parts = [shown["estimate"]] if "estimate" in shown else []
+    parts += [f"{name} {shown[name]}" for name in ("median", "mean", "sd", "se") if name in shown]
+    if "lower" in shown:
+        parts.append(f"{100 * level:g}% interval {shown['lower']} to {shown['upper']}")
+    if "p" in shown:
+        parts.append(f"p {probability(known['p'])}")
+    return ", ".join(parts)
 
 
 def print_comparison(table: pd.DataFrame, as_json: bool) -> None:
