@@ -14,6 +14,7 @@ SECTIONS = (
     "files",
     "groups",
     "inference",
+    "questions",
     "pooling",
     "processes",
     "cluster",
