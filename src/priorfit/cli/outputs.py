@@ -7,7 +7,9 @@ import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pyarrow import csv
@@ -22,8 +24,9 @@ from priorfit.fits.groups import GroupFits
 from priorfit.fits.table import FORMATS, FitTable
 from priorfit.numerics import Floats
 from priorfit.numerics.digits import percent, with_interval
+from priorfit.questions.combination import question_of
 from priorfit.report.coefficients import frame_sheet
-from priorfit.report.sheet import Sheet, number, printable, wrapped
+from priorfit.report.sheet import Sheet, number, printable, probability, wrapped
 from priorfit.report.style import picture_format, save_picture
 from priorfit.results.checks import Checks
 from priorfit.results.table import json_ready
@@ -45,7 +48,7 @@ def deliver(result: Fit | GroupFits, output: Output, checks: Checks | None = Non
     if output.json:
         text = json_text(result.to_dict(output.level) | {k: v for k, (v, _) in extras.items()})
     else:
-        text = "\n\n".join([result.to_text(output.level), *(own for _, own in extras.values())])
+        text = "\n\n".join([result.to_text(output.level), *(t for _, t in extras.values() if t)])
     if output.effects and isinstance(result, Fit):
         write_frame(result.effects(), output.effects)
     if output.save and not isinstance(result, GroupFits):
@@ -73,9 +76,10 @@ def _extras(fit: Fit, output: Output, checks: Checks | None) -> dict[str, tuple[
     if output.ask:
         answers = {question: _answer(fit, question, output.level) for question in output.ask}
         extras["answers"] = (
-            answers,
-            _paragraph(_sentence(*a, output.level) for a in answers.items()),
+            {question: answer.posterior for question, answer in answers.items()},
+            _paragraph(line for answer in answers.values() for line in answer.sentences),
         )
+        extras["mle_answers"] = {q: a.mle for q, a in answers.items() if a.mle is not None}, ""
     return extras
 
 
@@ -92,19 +96,41 @@ def print_frame(title: str, table: pd.DataFrame, as_json: bool) -> None:
     print(json_text(records) if as_json else frame_sheet(title, table).text())
 
 
-def _answer(result: Fit, question: str, level: float) -> "pd.Series | float":
+class _Reply(NamedTuple):
+    posterior: "pd.Series[float] | float"
+    mle: "pd.Series[float] | None"
+    sentences: list[str]
+
+
+def _answer(fit: Fit, question: str, level: float) -> _Reply:
+    if question_of(fit._model, question).is_event:
+        chance = fit.posterior.probability(question)
+        return _Reply(chance, None, [f"P({question}) = {chance:.4f}"])
+    posterior = fit.posterior.combination(question, level)
+    lines = [f"{question}: {_summary(posterior, level)}", posterior.attrs.get("note", "")]
     try:
-        return result.posterior.combination(question, level)
-    except EstimateError:  # names can hold < and >, so only reading it tells which kind it is
-        return result.posterior.probability(question)
+        mle = fit.mle.combination(question, level)
+    except EstimateError as error:  # a prior can determine what the rows do not
+        return _Reply(posterior, None, [*lines, str(error)])
+    lines += [f"{question}: MLE {_summary(mle, level)}", mle.attrs.get("note", "")]
+    return _Reply(posterior, mle, lines)
 
 
-def _sentence(question: str, answer: "pd.Series | float", level: float) -> str:
-    if isinstance(answer, float):
-        return f"P({question}) = {answer:.4f}"
-    mean, lower, upper = with_interval(answer["mean"], answer["lower"], answer["upper"], digits=5)
-    sd = number(answer["sd"], 5)
-    return f"{question}: mean {mean}, sd {sd}, {percent(level)} interval {lower} to {upper}"
+def _summary(values: "pd.Series[float]", level: float) -> str:
+    known = values.dropna()
+    centres = [name for name in ("estimate", "median", "mean") if name in known]
+    first, *others = [*known[centres], np.nan]
+    text, lower, upper, *texts = with_interval(
+        first, values["lower"], values["upper"], *others, digits=5
+    )
+    pairs = zip(centres, [text, *texts], strict=False)
+    parts = [f"{name} {own}".removeprefix("estimate ") for name, own in pairs]
+    parts += [f"{name} {number(known[name], 5)}" for name in ("sd", "se") if name in known]
+    if "lower" in known:
+        parts.append(f"{percent(level)} interval {lower} to {upper}")
+    if "p" in known:
+        parts.append(f"p {probability(known['p'])}")
+    return ", ".join(parts)
 
 
 def print_comparison(table: pd.DataFrame, as_json: bool) -> None:
