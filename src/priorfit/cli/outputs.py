@@ -119,7 +119,7 @@ def _answer(fit: Fit, question: str, level: float) -> _Reply:
 def _summary(values: "pd.Series[float]", level: float) -> str:
     known = values.dropna()
     centres = [name for name in ("estimate", "median", "mean") if name in known]
-    first, *others = [*known[centres], np.nan]
+    first, *others = map(float, [*known[centres], np.nan])
     text, lower, upper, *texts = with_interval(
         first, values["lower"], values["upper"], *others, digits=5
     )
