@@ -137,6 +137,7 @@ class Chunk:
     blank: Flags | None = None
     skipped: Mapping[str, int] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    index: tuple[int, pd.Index] | None = None  # what pandas calls the rows from this number on
 
     def __len__(self) -> int:
         return len(self.place.rows)

@@ -164,4 +164,6 @@ def _converted(piece: Piece, readings: dict[Request, Reading | None]) -> Chunk:
             kinds[name] = reading.kind
             if reading.note:
                 notes.append(reading.note)
-    return Chunk(numbers, labels, kinds, piece.place, piece.blank, piece.skipped, tuple(notes))
+    index = (int(piece.place.rows[0]), piece.index) if size and piece.index is not None else None
+    rest = piece.blank, piece.skipped, tuple(notes), index
+    return Chunk(numbers, labels, kinds, piece.place, *rest)
