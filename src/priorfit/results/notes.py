@@ -14,6 +14,7 @@ from priorfit.inference.regimes import Regime, stand_in_means
 from priorfit.model.model import Model
 from priorfit.report.coefficients import CONFLICT_LEVEL
 from priorfit.report.sheet import number
+from priorfit.results.scatter import scatter_notes
 from priorfit.scan.tally import Account
 
 
@@ -45,6 +46,7 @@ def all_notes(model: Model) -> Iterator[str]:
         )
     else:
         yield from _noise(model)
+    yield from scatter_notes(model)
     yield from _priors(model)
     if (model.beliefs.informative or model.term) and not model.obstacle:
         yield from _method(model)
