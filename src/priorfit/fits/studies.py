@@ -96,7 +96,15 @@ class Studies:
         weights: PerRow = None,
         sigma: PerRow = None,
     ) -> Checks:
-        """Test the residuals for normality, equal variance and independence, given the rows."""
+        """Test the assumptions, given the rows, and say what to do about each that fails.
+
+        The result has `normality`, `equal_variance`, `independence`, `linearity` and `outliers`.
+
+        >>> from priorfit import mean
+        >>> readings = [9.81, 9.79, 98.1, 9.82, 9.80]
+        >>> mean(readings).check(readings).outliers.where
+        (2,)
+        """
         return check_rows(*self._rows(data, y, weights, sigma))
 
     def inspect(

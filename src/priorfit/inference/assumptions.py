@@ -8,6 +8,8 @@ from scipy.special import chdtrc, ndtr
 
 from priorfit.numerics import Floats
 
+EXACT_ROWS = 300  # up to here, Durbin-Watson's p-value is exact
+
 
 class Outcome(NamedTuple):
     statistic: float
@@ -22,48 +24,55 @@ class ResidualSums:
     powers: Floats  # the sums of e^0 to e^4
     spread: Floats  # the cross-products of [1, u, e^2]
     lagged: Floats  # the sums of e_i e_(i-1), and of the hat matrix's entries (i, i - 1)
-    first: Floats  # [e, level, its leverage, weighted u] of the first row
+    first: Floats  # [e, level, the root of its leverage, weighted u] of the first row
     last: Floats
+    every: Floats | None  # the same of all the rows, if they are few
 
     @classmethod
-    def of(cls, e: Floats, u: Floats, root: Floats, level: Floats, own: Floats) -> "ResidualSums":
-        """`root` is the root weight, and `own` the variance of the fixed effect of each `level`."""
+    def of(cls, rows: Floats, u: Floats, keep: bool) -> "ResidualSums":
+        """`rows` has a column for each row, as `first` is. The columns u are not weighted."""
+        e = rows[0]
         squares = e * e
         powers = [len(e), e.sum(), squares.sum(), *np.einsum("i,ji->j", squares, [e, squares])]
         columns = np.vstack([np.ones(len(e)), u.T, squares])
-        rows = np.vstack([e, level, np.sqrt(own) * root, u.T * root])
         lagged = _neighbours(rows[:, :-1], rows[:, 1:])
-        return cls(
-            np.array(powers), columns @ columns.T, lagged, rows[:, :1].copy(), rows[:, -1:].copy()
-        )
+        ends = rows[:, :1].copy(), rows[:, -1:].copy()
+        return cls(np.array(powers), columns @ columns.T, lagged, *ends, rows if keep else None)
 
     @classmethod
-    def of_standardised(cls, e: Floats, u: Floats, hat: float) -> "ResidualSums":
+    def of_standardised(cls, rows: Floats, u: Floats, hat: float) -> "ResidualSums":
         """`hat` is minus the sum of the correlations that fitting gives to neighbours."""
-        none = np.zeros(len(e))
-        found = cls.of(e, u, none, none, none)
+        found = cls.of(rows, u, False)
         return replace(found, lagged=np.array([found.lagged[0], hat]))
 
     def merge(self, later: "ResidualSums") -> "ResidualSums":
         lagged = self.lagged + later.lagged + _neighbours(self.last, later.first)
         sums = self.powers + later.powers, self.spread + later.spread
-        return ResidualSums(*sums, lagged, self.first, later.last)
+        every = None
+        if self.every is not None and later.every is not None:
+            every = np.hstack([self.every, later.every])
+        return ResidualSums(*sums, lagged, self.first, later.last, every)
+
+    def without(self, e: Floats) -> "ResidualSums":
+        """Take some residuals out of the powers, which is all that `jarque_bera` reads."""
+        return replace(self, powers=self.powers - (e[:, None] ** np.arange(5)).sum(axis=0))
 
     def shape(self) -> tuple[float, float]:
         """Return the skewness and the excess kurtosis."""
         mean, m2, m3, m4 = self.powers[1:] / self.powers[0]
-        variance = m2 - mean**2
+        variance = max(m2 - mean**2, 1e-12)
         third = m3 - 3 * mean * m2 + 2 * mean**3
         fourth = m4 - 4 * mean * m3 + 6 * mean**2 * m2 - 3 * mean**4
         return third / variance**1.5, fourth / variance**2 - 3
 
-    def jarque_bera(self) -> Outcome:
+    def jarque_bera(self, copies: float = 1.0) -> Outcome:
+        """Correlated residuals count as if each had this many `copies`."""
         skewness, kurtosis = self.shape()
         size = skewness**2 + kurtosis**2 / 4
-        statistic = self.powers[0] * size / 6
+        statistic = self.powers[0] * size / (6 * copies)
         return Outcome(statistic, chdtrc(2, statistic), np.sqrt(size))
 
-    def breusch_pagan(self) -> Outcome:
+    def breusch_pagan(self, copies: float = 1.0) -> Outcome:
         """Koenker's form: n R2 of e^2 on the columns. The size is the fit's sd over its mean."""
         n, sums = self.powers[0], self.spread[0, 1:]
         centred = self.spread[1:, 1:] - np.outer(sums, sums) / n
@@ -73,19 +82,57 @@ class ResidualSums:
         if not (real.any() and centred[-1, -1] > 1e-12 * self.spread[-1, -1]):
             return Outcome(np.nan, np.nan, np.nan)
         explained = (((centred[-1, :-1] * scale) @ vectors[:, real]) ** 2 / values[real]).sum()
-        statistic = n * explained / centred[-1, -1]
+        statistic = n * explained / (centred[-1, -1] * copies)
         return Outcome(statistic, chdtrc(real.sum(), statistic), np.sqrt(explained * n) / sums[-1])
 
     def durbin_watson(self, df: int) -> Outcome:
         """The size is the lag 1 autocorrelation, less what fitting alone gives it.
 
-        That part is exactly -sum h_(i, i-1) / df. The p-value is normal, with the variance's upper
-        bound (n - 1) / (df (df + 2)).
+        That part is exactly -sum h_(i, i-1) / df. With many rows the p-value is normal, with
+        the variance's upper bound (n - 1) / (df (df + 2)).
         """
         n, total = self.powers[0], self.powers[2]
         statistic = 2 - (2 * self.lagged[0] + self.first[0, 0] ** 2 + self.last[0, 0] ** 2) / total
         size = self.lagged[0] / total + self.lagged[1] / df
+        if self.every is not None:
+            return Outcome(statistic, _exact_tails(statistic, self.every), size)
         return Outcome(statistic, 2 * ndtr(-abs(size) * np.sqrt(df * (df + 2.0) / (n - 1))), size)
+
+
+def hat_matrix(rows: Floats) -> Floats:
+    """Return the hat matrix among some rows, of which each is a column as `first` is."""
+    return rows[3:].T @ rows[3:] + np.outer(rows[2], rows[2]) * (rows[1, :, None] == rows[1])
+
+
+def _exact_tails(statistic: float, rows: Floats) -> float:
+    """Return the two-sided p-value of Durbin-Watson's statistic d.
+
+    With v the eigenvalues of the squared differences within the space of the residuals,
+    P(D < d) = P(sum (v - d) chi2 < 0).
+    """
+    values, vectors = np.linalg.eigh(hat_matrix(rows))
+    steps = np.diff(vectors[:, values < 0.5], axis=0)
+    weights = np.linalg.eigvalsh(steps.T @ steps) - statistic
+    if np.ptp(weights) < 1e-9:  # the design leaves the statistic no freedom
+        return 1.0
+    return min(2 * _below_zero(weights), 2 * _below_zero(-weights), 1.0)
+
+
+def _below_zero(weights: Floats) -> float:
+    """Return P(sum weights chi2_1 < 0), with a small relative error even far in the tail.
+
+    That is the integral of M(-s) / (2 pi i s) along a vertical line, where M is the moment
+    generating function. Through the integrand's least real value, nothing cancels.
+    """
+    if weights.min() > -1e-14:
+        return 0.0
+    real = np.linspace(0.005, 0.995, 199) / (-2 * weights.min())
+    heights = -np.log1p(2 * np.outer(real, weights)).sum(axis=1) / 2 - np.log(real)
+    start, step = real[heights.argmin()], 0.1
+    t = start * np.exp(np.arange(-20, 30, step))
+    s = start + 1j * t
+    integrand = np.exp(-np.log(1 + 2 * np.outer(s, weights)).sum(axis=1) / 2) / s
+    return max(float(integrand.real @ t) * step / np.pi, 0.0)
 
 
 def _neighbours(before: Floats, after: Floats) -> Floats:

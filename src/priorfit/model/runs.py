@@ -9,7 +9,7 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from priorfit.data.columns import Chunk, Labels
+from priorfit.data.columns import Chunk, Labels, Numbers
 from priorfit.data.source import Source
 from priorfit.design.cleaning import precisions, usable
 from priorfit.design.design import merged_kinds
@@ -38,6 +38,7 @@ class Run:
     residuals: Floats  # of least squares, not weighted
     places: dict[str, Ints]  # each row's fixed effects, by factor
     undetermined: Flags | None  # rows that break a relation among the fitted columns
+    numeric: Sequence[Numbers] = ()  # blocks (rows, any) of the design's numeric columns
 
     @cached_property
     def effect_variance(self) -> Floats | float:
@@ -129,7 +130,7 @@ class Projection:
             if observed and regression.fit.rss[0]:
                 residuals = response - product[:, self.plain]
             parts = combined, noise[rows], offset, response, residuals, places, broken
-            yield Run(regression, chunk, rows, *parts)
+            yield Run(regression, chunk, rows, *parts, [block[0, rows] for block in dense])
 
     def _places(self, encoder: Encoder) -> dict[str, Ints]:
         sums, places = self.regression.levels, {}

@@ -7,7 +7,6 @@ from functools import cached_property, partial
 import numpy as np
 
 from priorfit.data.source import Source
-from priorfit.inference.assumptions import ResidualSums
 from priorfit.model.model import Model
 from priorfit.model.runs import Projection, Run, least_squares_basis
 from priorfit.numerics import Floats
@@ -25,6 +24,8 @@ def projection_of(model: Model) -> Projection:
     projection = Projection(model.regression, _basis(model), None)
     if model.term:
         projection.step = model.term.rows_per_run
+    elif effects := model.regression.effects:  # the checks sum each run by level
+        projection.step = max(projection.step, len(effects.weights))
     return projection
 
 
@@ -50,7 +51,7 @@ class Residuals:
         return cls(model, run, means[:, 0], run.response - means[:, 0], leverage)
 
     @cached_property
-    def _sds(self) -> Floats:
+    def sds(self) -> Floats:
         """Of each residual. A row of leverage 1 has none."""
         spare = np.where(self.leverage < 1, 1 - self.leverage, np.nan)
         return np.sqrt(self.run.noise * spare) * (self.model.wald.scale[0] or np.nan)
@@ -59,7 +60,7 @@ class Residuals:
         """Return the COLUMNS. Leaving a row out lowers the RSS by w e^2 / (1 - leverage)."""
         model, leverage, df = self.model, self.leverage, self.model.fit.df[0]
         residual = np.where(leverage < 1, self.values, 0.0)
-        standardised = studentised = residual / self._sds
+        standardised = studentised = residual / self.sds
         with np.errstate(divide="ignore", invalid="ignore"):
             if not model.known_sigma:
                 left = df - standardised**2  # (df - 1) s^2 without the row, over s^2
@@ -68,27 +69,6 @@ class Residuals:
                 )
             cook = standardised**2 * leverage / ((1 - leverage) * (model.n - df))
         return [self.fitted + self.run.offset, residual, leverage, standardised, studentised, cook]
-
-    def sums(self) -> ResidualSums:
-        model, run = self.model, self.run
-        if model.term:
-            return self._standardised_sums()
-        root, effects = run.noise**-0.5, model.regression.effects
-        e = self.values * root / (np.sqrt(model.fit.rss[0] / model.n) or 1.0)
-        level = run.places[effects.largest] if effects else np.zeros(len(e))
-        own = run.effect_variance + np.zeros(len(e))
-        return ResidualSums.of(e, run.combined[:, 1:], root, level.astype(float), own)
-
-    def _standardised_sums(self) -> ResidualSums:
-        """With a term, leverages are large and unequal, so each residual is put in its own sds."""
-        term, run, sds = self.model.term, self.run, self._sds
-        assert term
-        state, columns = term.maximum.state, term.columns(run.own, run.combined[:, 1:])
-        spread = state.rows(columns).loadings @ state.root[0]
-        shared = state.neighbours(columns) + np.einsum("rm,rm->r", spread[:-1], spread[1:])
-        predictors = np.column_stack([run.combined[:, 1:], self.fitted - run.combined[:, 0]])
-        hat = float(np.nansum(shared / (sds[:-1] * sds[1:])))
-        return ResidualSums.of_standardised(np.nan_to_num(self.values / sds), predictors, hat)
 
 
 def _influence(model: Model, run: Run) -> list[Floats]:

@@ -14,7 +14,6 @@ from priorfit.data.columns import Chunk, Kind
 from priorfit.data.source import Source
 from priorfit.design.design import Design
 from priorfit.errors import EstimateError
-from priorfit.inference.assumptions import ResidualSums
 from priorfit.model.model import Model
 from priorfit.model.runs import Run, observed_rows
 from priorfit.numerics.parallel import fold
@@ -24,6 +23,7 @@ from priorfit.results.checks import Checks, checks_of
 from priorfit.results.estimate import generator
 from priorfit.results.posterior import PosteriorEstimate
 from priorfit.results.prediction import prior_draws_of_rows
+from priorfit.results.residual_sums import Examiner, Findings
 from priorfit.results.residuals import COLUMNS, Residuals, projection_of
 from priorfit.studies.curve import Curve, Span, as_given
 
@@ -37,7 +37,7 @@ class Kept:
 
     found: dict[str, NDArray[Any]]
     inputs: dict[str, NDArray[Any]]
-    sums: ResidualSums
+    findings: Findings
 
     def merge(self, later: "Kept") -> "Kept":
         found, inputs = (
@@ -46,7 +46,7 @@ class Kept:
         )
         at = _chosen(found)
         found, inputs = ({key: own[at] for key, own in each.items()} for each in (found, inputs))
-        return Kept(found, inputs, self.sums.merge(later.sums))
+        return Kept(found, inputs, self.findings.merge(later.findings))
 
     def frames(self) -> tuple[pd.DataFrame, pd.DataFrame]:
         return pd.DataFrame(self.found), pd.DataFrame(self.inputs, range(len(self.found["noise"])))
@@ -56,16 +56,17 @@ def keep_rows(model: Model, source: Source) -> Kept:
     projection = projection_of(model)
     if not model.term:
         projection.step = max(projection.step, 2_000_000 // (40 + projection.width))
-    return projection.reduce(source, partial(_kept, model, SAMPLE / model.n), Kept.merge)
+    return projection.reduce(source, partial(_kept, Examiner(model), SAMPLE / model.n), Kept.merge)
 
 
 def keep_held_rows(model: Model, rows: Chunk) -> Kept:
     """Keep the rows that a term holds, which may be only a sample."""
     runs = projection_of(model).runs(rows, observed_rows(model.regression, rows)[1], observed=True)
-    return fold(Kept.merge, (_kept(model, 1.0, run) for run in runs))
+    return fold(Kept.merge, map(partial(_kept, Examiner(model), 1.0), runs))
 
 
-def _kept(model: Model, share: float, run: Run) -> Kept:
+def _kept(examiner: Examiner, share: float, run: Run) -> Kept:
+    model = examiner.model
     residuals, chunk = Residuals.of(model, run), run.chunk
     found: dict[str, NDArray[Any]] = dict(zip(COLUMNS, residuals.influence(), strict=True))
     random = np.random.default_rng(chunk.place.rows[run.rows.start])
@@ -74,7 +75,7 @@ def _kept(model: Model, share: float, run: Run) -> Kept:
     inputs = columns_of(
         model.design, chunk.take(at + run.rows.start), model.regression.account.kinds
     )
-    return Kept({key: own[at] for key, own in found.items()}, inputs, residuals.sums())
+    return Kept({key: own[at] for key, own in found.items()}, inputs, examiner.findings(residuals))
 
 
 def columns_of(design: Design, chunk: Chunk, kinds: Mapping[str, Kind]) -> dict[str, NDArray[Any]]:
@@ -123,7 +124,7 @@ class Inspection:
     @property
     def checks(self) -> Checks:
         """The checks of the assumptions, from all the rows."""
-        return checks_of(self._model, self._kept.sums)
+        return checks_of(self._model, self._kept.findings)
 
     def curve(self, x: str | None = None, level: float = 0.95, span: Span | None = None) -> Curve:
         """Return the fitted values along one column, with the others at their median or mode.

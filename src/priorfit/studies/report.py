@@ -102,8 +102,8 @@ def _opening(model: Model, notes: Sequence[str], rows: Inspection | None) -> lis
     sentences += [n for n in notes if n.startswith("!") and n not in sentences]
     if rows:
         broken = [f"! {check.advice}" for check in rows.checks.each if check.holds is False]
-        tested = rows.checks.normality.holds is not None
-        sentences += broken or (["The residuals show no broken assumption."] if tested else [])
+        sound = rows.checks.normality.holds is not None and not rows.checks.stated_sigma
+        sentences += broken or (["The residuals show no broken assumption."] if sound else [])
     return sentences
 
 
