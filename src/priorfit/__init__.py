@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from priorfit.api import fit, fit_arrays, fit_by, gp, load, mean
     from priorfit.data.options import File
-    from priorfit.errors import PriorfitError
+    from priorfit.errors import ExtrapolationWarning, PriorfitError
     from priorfit.examples import example_path
     from priorfit.fits.comparison import anova, compare, log_bayes_factor
     from priorfit.fits.fit import Fit, GaussianProcess, merge
@@ -28,6 +28,7 @@ __all__ = [
     "Cauchy",
     "EmpiricalBayes",
     "Exponential",
+    "ExtrapolationWarning",
     "File",
     "Fit",
     "Flat",
@@ -67,7 +68,7 @@ __all__ = [
 _MODULES = {
     "api": ("fit", "fit_arrays", "fit_by", "gp", "load", "mean"),
     "data.options": ("File",),
-    "errors": ("PriorfitError",),
+    "errors": ("ExtrapolationWarning", "PriorfitError"),
     "examples": ("example_path",),
     "fits.comparison": ("anova", "compare", "log_bayes_factor"),
     "fits.fit": ("Fit", "GaussianProcess", "merge"),

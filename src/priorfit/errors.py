@@ -24,6 +24,10 @@ class EstimateError(PriorfitError):
     """The quantity that was asked for does not exist for these rows and priors."""
 
 
+class ExtrapolationWarning(UserWarning):
+    """Some predicted rows lie far outside the fitted ones. `Fit.extrapolation` marks each."""
+
+
 def listing(names: Iterable[object], most: int = 8) -> str:
     """Return the first few names, quoted, and the number of the rest."""
     shown = [repr(name) for name in names]
