@@ -82,6 +82,7 @@ def row_map(
 ) -> RowMap:
     """A term solves its states anew for each run, so it takes long ones."""
     rows = RowMap(model.regression, basis, left_out, work, width, cost)
+    rows.term = model.term
     if model.term:
         rows.projection.step = max(min(model.term.rows_per_run, 4_000_000 // cost), 32)
     return rows
