@@ -16,6 +16,7 @@ from priorfit.model.model import Model
 from priorfit.model.process import Process
 from priorfit.report import style
 from priorfit.report.style import MAP, MLE, Axes, scatter
+from priorfit.results.extrapolation import unwarned
 from priorfit.results.mle import LikelihoodEstimate
 from priorfit.results.posterior import PosteriorEstimate
 from priorfit.studies.study import Study, by_interest
@@ -40,6 +41,7 @@ class Curve(Study):
     others: bool
 
     @classmethod
+    @unwarned()
     def along(
         cls,
         model: Model,
