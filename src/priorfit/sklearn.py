@@ -57,7 +57,8 @@ class PriorfitRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if not hasattr(self, "result_"):
             return self.fit(X, y, sample_weight)
         later = self._fitted(X, y, sample_weight, reset=False)
-        return self._adopt(merge([self.result_.refit(self.priors, self.sigma), later]))
+        earlier = self.result_.refit(self.priors, self.sigma)
+        return self._adopt(merge([earlier, later], allow_repeats=True))
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Return predictions, and if asked the posterior predictive sd of a new observation."""
