@@ -111,7 +111,7 @@ def afterwards(folder):
     formula = f"{PLAIN} + g + h"
     first = fit(formula, rows, priors={"x0": Normal(0, 1)})
     first.save(path)
-    alone("update with 1,000 rows", lambda: first.update(rows[:1000]).table())
+    alone("update with 1,000 rows", lambda: first.update(rows[:1000], allow_repeats=True).table())
     alone("refit", lambda: first.refit(Normal(0, 2)).table())
     alone("save and load", lambda: (first.save(path), load(path).mle.se))
     alone("1M predictions under priors", lambda: first.predict(rows), 3)

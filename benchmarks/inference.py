@@ -91,7 +91,7 @@ def studies(size, rows, repeats):
         ),
         ("VIF", lambda: ours().mle.vif, inflation),
         ("diagnostics", lambda: ours().diagnostics(rows)["cooks_distance"], influence),
-        ("checks", lambda: ours().check(rows).table()["statistic"], checks),
+        ("checks", lambda: ours().check(rows).table()["statistic"][:3], checks),
     ):
         race(f"{size}, {name}", own, {"statsmodels": theirs}, repeats)
 
