@@ -73,7 +73,7 @@ def test_round_trip_of_arrays_and_means(rows, tmp_path):
     X, path = rows[["x", "z"]].to_numpy(), tmp_path / "fit"
     original = fit_arrays(X, rows.y, intercept=False, names=["a`(", "y"], sigma=2)
     original.save(path)
-    assert_same_fit(load(path).update(X, rows.y), original.update(X, rows.y))
+    assert_same_fit(load(path).update(X[1:], rows.y[1:]), original.update(X[1:], rows.y[1:]))
     mean([6.3], prior=Normal(6, 0.1)).save(path)
     assert_same_fit(load(path).update([6.5, 6.2]), mean([6.3, 6.5, 6.2], prior=Normal(6, 0.1)))
 

@@ -1,6 +1,7 @@
 """The commands that carry on from saved fits, examine them and compare them."""
 
 import sys
+import warnings
 from typing import Annotated, Literal
 
 from typer import Option
@@ -21,9 +22,15 @@ from priorfit.cli.options import (
     Saved,
     Scheduler,
 )
+from priorfit.errors import ExtrapolationWarning
 from priorfit.report.sheet import printable
 
 # ruff: noqa: PLC0415
+
+AllowRepeats = Annotated[
+    bool,
+    Option("--allow-repeats", help="Count rows that the fit already has, instead of refusing."),
+]
 
 
 def show(
@@ -41,7 +48,13 @@ def show(
 
 
 def update(
-    model: Saved, files: Files, *, scheduler: Scheduler = None, output: Output, reading: ReadOptions
+    model: Saved,
+    files: Files,
+    *,
+    scheduler: Scheduler = None,
+    allow_repeats: AllowRepeats = False,
+    output: Output,
+    reading: ReadOptions,
 ) -> None:
     """Add rows to a saved fit. Keep the result with --save, which may name MODEL itself."""
     from priorfit.cli import inputs, outputs
@@ -50,19 +63,19 @@ def update(
     outputs.check_targets(output, [model, *(file.path for file in sources)])
     earlier = priorfit.load(model)
     with inputs.rows_of(sources, scheduler) as data:
-        result = earlier.update(data)
+        result = earlier.update(data, allow_repeats=allow_repeats)
     outputs.deliver(result, output)
     if not output.save:
         print(f"Not saved. To keep this fit, add --save {printable(model)}", file=sys.stderr)
 
 
-def merge(models: Models, *, output: Output) -> None:
+def merge(models: Models, *, allow_repeats: AllowRepeats = False, output: Output) -> None:
     """Combine saved fits into the fit of all their rows."""
     from priorfit.cli import inputs, outputs
 
     models = inputs.saved_paths(models)
     outputs.check_targets(output, models)
-    outputs.deliver(priorfit.merge(map(priorfit.load, models)), output)
+    outputs.deliver(priorfit.merge(map(priorfit.load, models), allow_repeats=allow_repeats), output)
 
 
 def refit(
@@ -125,8 +138,11 @@ def predict(
     outputs.check_table(out, [model, *(file.path for file in sources)])
     saved = priorfit.load(model)
     predictor = (saved.mle if mle else saved)._predictor(level)
-    with inputs.rows_of(sources) as data:
+    with inputs.rows_of(sources) as data, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", ExtrapolationWarning)
         outputs.write_runs(predictor.of_new(data, is_noisy(interval)), COLUMNS, out)
+    for warning in caught:
+        print(f"! {printable(str(warning.message))}", file=sys.stderr)
     if losses := predictor.skipped.losses():
         print(losses, file=sys.stderr)
 

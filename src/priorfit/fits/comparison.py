@@ -14,7 +14,8 @@ from priorfit.errors import DataError, EstimateError
 from priorfit.fits.fit import Fit
 from priorfit.inference.wald import restricted, tail_probability
 from priorfit.model.model import Model
-from priorfit.results.scores import require_same_rows, sum_error
+from priorfit.results.same_rows import require_same_rows
+from priorfit.results.scores import sum_error
 from priorfit.scan.inputs import Data
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from types import EllipsisType
 from typing import Any, TypeAlias
 
@@ -11,12 +10,10 @@ from numpy.typing import ArrayLike
 
 from priorfit.data.source import Source
 from priorfit.errors import DataError, PriorError
+from priorfit.fits.joining import merged_models, updated
 from priorfit.fits.storage import save_model
 from priorfit.fits.studies import Studies
 from priorfit.model.model import Model
-from priorfit.model.regression import Regression
-from priorfit.model.survey import process_of_rows
-from priorfit.numerics.parallel import fold
 from priorfit.priors.assignment import EVERY_SLOPE, Name, Priors, checked_sigma, parts, prior_key
 from priorfit.priors.distributions import Flat
 from priorfit.priors.prior import Prior
@@ -28,11 +25,9 @@ from priorfit.results.notes import all_notes
 from priorfit.results.posterior import ModeEstimate, PosteriorEstimate
 from priorfit.results.prediction import Interval, is_noisy
 from priorfit.results.robust import Errors, robust_errors
-from priorfit.results.rows import RowMap
+from priorfit.results.rows import RowMap, far_columns
 from priorfit.results.scores import log_evidence
 from priorfit.scan.inputs import Data, FilePath, PerRow, cluster_columns, source_for, with_arrays
-from priorfit.scan.passes import tally_source, with_fixed_states
-from priorfit.scan.tally import Account, Tally, merged
 
 SigmaLike: TypeAlias = "float | Prior | PerRow"  # known, a prior, or known for each row
 Clusters: TypeAlias = "PerRow | Sequence[str | ArrayLike]"
@@ -123,6 +118,18 @@ class Fit(Studies, Predicting):
         draws = self.posterior._row_draws(n, generator(n, seed))
         return draws.jointly(new, is_noisy(interval), weights)
 
+    def extrapolation(self, new: Data) -> "pd.Series[str]":
+        """Return for each new row the column in which it is far outside the fitted rows, or "".
+
+        These are the rows that `predict` warns of, with an `ExtrapolationWarning`.
+
+        >>> from priorfit import fit
+        >>> line = fit("y ~ x", {"x": [0, 25, 50, 75, 100], "y": [1, 3, 2, 5, 4]})
+        >>> line.extrapolation({"x": [60, 900]}).tolist()
+        ['', 'x']
+        """
+        return far_columns(self._model.regression, self._model.term, new)
+
     def table(self, level: float = 0.95) -> pd.DataFrame:
         """Return a row per coefficient: its `prior`, MLE, `map`, posterior interval and `share`.
 
@@ -190,31 +197,19 @@ class Fit(Studies, Predicting):
         *,
         weights: PerRow = None,
         sigma: PerRow = None,
+        allow_repeats: bool = False,
     ) -> "Fit":
         """Return the fit of the earlier rows and these, with the priors counted once.
 
         Pass the rows as the first ones were passed: a frame or path, `X, y`, or values, with
         `weights` and `sigma` if those were arrays. Transforms keep the state they first learnt.
+
+        A note says if the new rows disagree with the old. A batch or a file that the fit already
+        has is refused, unless `allow_repeats` is true or chance can explain the match.
         """
-        model, design, earlier = self._model, self._model.design, self._model.regression.tally
-        model.require("new rows")
-        source = source_for(design, data, y, weights, sigma)
-        notes: tuple[str, ...] = ()
-        if learnt := with_fixed_states(design)[1]:
-            labels = ", ".join(node.label for node in learnt)
-            notes = (
-                f"The first rows fixed the meaning of {labels}; later rows did not change it.",
-            )
-        if model.term and model.term.held:
-            later = source.map(design.requests(earlier.account.kinds), lambda chunk: chunk)
-            account = earlier.account.merge(Account(notes=notes))
-            return Fit(process_of_rows(model, [model.term.held, *later], account))
-        later_tally = tally_source(design, source, earlier).merge(Tally(None, Account(notes=notes)))
-        return Fit(
-            Model.of(
-                Regression(design, merged(design, earlier, later_tally)), model.given, model.sigma
-            )
-        )
+        self._model.require("new rows")
+        source = source_for(self._model.design, data, y, weights, sigma)
+        return Fit(updated(self._model, source, allow_repeats))
 
     def with_errors(
         self,
@@ -277,11 +272,13 @@ class Fit(Studies, Predicting):
 GaussianProcess = Fit  # the name that `gp`'s result also goes by
 
 
-def merge(fits: Iterable[Fit]) -> Fit:
+def merge(fits: Iterable[Fit], *, allow_repeats: bool = False) -> Fit:
     """Return the fit of all the rows of some fits, with their common priors counted once.
 
     Args:
         fits: of different rows, with the same formula, weights, sigma and priors.
+            A note says if one disagrees with those before it.
+        allow_repeats: count rows that two of the fits share twice, instead of refusing them.
 
     >>> from priorfit import mean
     >>> merge([mean([1, 2]), mean([3, 6])]).mle.coef.item()
@@ -301,13 +298,7 @@ def merge(fits: Iterable[Fit]) -> Fit:
                 )
     for model in models:
         model.require("new rows")
-    if held := [model.term.held for model in models if model.term and model.term.held]:
-        account = fold(Account.merge, (model.regression.account for model in models))
-        return Fit(process_of_rows(models[0], held, account))
-    absorbable = sorted({term for model in models for term in model.design.absorbable})
-    design = replace(models[0].design, absorbable=tuple(absorbable))
-    tally = fold(partial(merged, design), (model.regression.tally for model in models))
-    return Fit(Model.of(Regression(design, tally), models[0].given, models[0].sigma))
+    return Fit(merged_models(models, allow_repeats))
 
 
 _SAME_STATE = (

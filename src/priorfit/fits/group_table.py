@@ -17,7 +17,16 @@ from priorfit.results.scatter import contradicted
 
 NUMBERS = ("mle", "se", "map", "lower", "upper", "share", "conflict")
 COLUMNS = ("term", "n", "prior", *NUMBERS, "note")
-_MARKS = ("", "sigma too small", "sigma too large", "two peaks", "perfect fit", "collinear", "too few rows", "not converged")
+_MARKS = (
+    "",
+    "sigma too small",
+    "sigma too large",
+    "two peaks",
+    "perfect fit",
+    "collinear",
+    "too few rows",
+    "not converged",
+)
 _SHOWN_ROWS = 60
 
 
@@ -67,7 +76,7 @@ def printed_rows(table: pd.DataFrame, by: Sequence[str]) -> tuple[pd.DataFrame, 
         names = "; ".join(_spelt(groups[:5])) + "; ..." * (len(groups) > 5)
         text = f"{plural(len(groups), 'group')} marked {note!r}: {names}"
         if note.startswith("sigma"):
-            text = f"! {text}. Their scatter contradicts the stated sigma. Leave it out to learn it."
+            text = f"! {text}. Their scatter contradicts sigma. Leave sigma out to learn it."
         notes.append(text)
     if len(table) > _SHOWN_ROWS:
         notes.append(
@@ -89,7 +98,14 @@ def _solved(model: Model | str, level: float) -> dict[str, Any]:
     if model.beliefs.has_pole and not model.obstacle:  # there is no mode, so the mean stands in
         found["map"] = model.posterior.blanked(model.posterior.coefficients.mean())
     few = fit.count < fit.aliased.shape[1] if model.known_sigma else fit.df <= 0
-    problems = [*contradicted(model), found["peaks"][:, 0] > 1, perfect, fit.aliased.any(axis=1), few, stuck]
+    problems = [
+        *contradicted(model),
+        found["peaks"][:, 0] > 1,
+        perfect,
+        fit.aliased.any(axis=1),
+        few,
+        stuck,
+    ]
     return found | {"mark": np.select(problems[::-1], range(len(problems), 0, -1))[:, None]}
 
 

@@ -23,6 +23,7 @@ from priorfit.priors.assignment import Named, Sigma, by_name, checked_sigma
 from priorfit.priors.kernel import checked_setting
 from priorfit.priors.prior import Prior
 from priorfit.priors.text import parse_kernel, parse_prior
+from priorfit.scan.fingerprints import Fingerprint, Unweighted
 from priorfit.scan.tally import Account, Tally
 from priorfit.solvers.covariance import Scales
 from priorfit.solvers.kernel import Observations
@@ -148,6 +149,8 @@ def _design(header: dict[str, Any], formula: Formula) -> tuple[Design, Account, 
         {name: int(count) for name, count in stored["missing"].items()},
         {name: int(count) for name, count in stored["dropped"].items()},
         tuple(map(str, stored["notes"])),
+        tuple(map(_fingerprint, stored.get("batches", ()))),
+        _unweighted(stored["unweighted"]) if stored.get("unweighted") else None,
     )
     priors = {
         name if isinstance(name, str) else tuple(name): parse_prior(text)
@@ -155,6 +158,20 @@ def _design(header: dict[str, Any], formula: Formula) -> tuple[Design, Account, 
     }
     sigma = parse_prior(header["sigma"]) if isinstance(header["sigma"], str) else header["sigma"]
     return design, account, by_name(priors), checked_sigma(sigma)
+
+
+def _fingerprint(entry: Any) -> Fingerprint:
+    rows, weight, means, sds, mix, cells = entry
+    require(rows > 0 and len(means) == len(sds) > 0)
+    moments = tuple(map(float, means)), tuple(map(float, sds))
+    return Fingerprint(int(rows), float(weight), *moments, float(mix), int(cells))
+
+
+def _unweighted(entry: Any) -> Unweighted:
+    rows, mean, squares, lows, highs = entry
+    require(rows > 0 and squares >= 0 and len(lows) == len(highs))
+    ends = tuple(map(float, lows)), tuple(map(float, highs))
+    return Unweighted(int(rows), float(mean), float(squares), *ends)
 
 
 def _cell(entry: Any) -> Cell:

@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
@@ -15,6 +16,7 @@ from priorfit.data.output import replacing, write_csv
 from priorfit.errors import DataError, suggestion
 from priorfit.fits.fit import Fit
 from priorfit.report.sheet import Sheet, latex, markdown, number
+from priorfit.results.same_rows import difference
 from priorfit.results.table import json_ready
 
 _QUANTITIES = ["mle", "se", "p", "map", "sd", "lower", "upper"]
@@ -61,14 +63,43 @@ class FitTable:
             frames[name] = fit.table(self._level).assign(sd=sd)[_QUANTITIES]
         return pd.concat(frames, axis=1, names=["fit", "quantity"], sort=False)
 
+    @cached_property
+    def _unranked(self) -> list[str]:
+        """The fits outside the largest set that share rows and response; all, if none do."""
+        sets: list[list[str]] = []
+        for name, fit in self._fits.items():
+            alike = (own for own in sets if not difference(self._fits[own[0]]._model, fit._model))
+            if own := next(alike, None):
+                own.append(name)
+            else:
+                sets.append([name])
+        largest = max(sets, key=len)
+        ranked = largest if len(largest) > 1 or len(sets) == 1 else []
+        return [name for name in self._fits if name not in ranked]
+
+    @property
+    def notes(self) -> list[str]:
+        """Why some fits have no AIC and BIC, if they have none."""
+        if not self._unranked:
+            return []
+        first = self._unranked[0]
+        other = min((name for name in self._fits if name != first), key=self._unranked.__contains__)
+        reason = difference(self._fits[first]._model, self._fits[other]._model)
+        return [
+            f"AIC and BIC are left out for {', '.join(self._unranked)}. They compare only fits of "
+            f"the same rows and response, but {reason}"
+        ]
+
     def statistics(self) -> pd.DataFrame:
-        """Return a row per fit."""
+        """Return a row per fit. AIC and BIC are NaN where they do not compare; see `notes`."""
         rows = [
             {"formula": fit.formula, "errors": fit.mle.errors, "n": fit.n}
             | {key: getattr(fit.mle, key) for key in _STATISTICS}
             for fit in self._fits.values()
         ]
-        return pd.DataFrame(rows, pd.Index(list(self._fits), name="fit"))
+        frame = pd.DataFrame(rows, pd.Index(list(self._fits), name="fit"))
+        frame.loc[self._unranked, ["aic", "bic"]] = math.nan
+        return frame
 
     def to_text(self) -> str:
         return self._sheet().text() + "\n"
@@ -96,7 +127,8 @@ class FitTable:
             | {"notes": self._fits[name].notes}
             for name, own in self.statistics().to_dict("index").items()
         }
-        return json.dumps(json_ready({"level": self._level, "fits": fits}), indent=2) + "\n"
+        whole = {"level": self._level, "fits": fits, "notes": self.notes}
+        return json.dumps(json_ready(whole), indent=2) + "\n"
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the form that the ending names: .txt, .md, .tex, .csv or .json."""
@@ -127,6 +159,7 @@ class FitTable:
             if informed:
                 columns.append(_column(own["map"], own["sd"], present) + [""] * len(foot))
             notes.append(_description(name, fit))
+        notes += self.notes
         return Sheet(["Fits side by side"], header, list(zip(*columns, strict=True)), notes)
 
 

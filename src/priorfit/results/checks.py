@@ -86,7 +86,8 @@ class Checks:
 
     def to_dict(self) -> dict[str, Any]:
         return {
-            c.assumption: vars(c) | {"where": [w if isinstance(w, int) else str(w) for w in c.where]}
+            c.assumption: vars(c)
+            | {"where": [w if isinstance(w, int) else str(w) for w in c.where]}
             for c in self.each
         }
 
@@ -132,12 +133,18 @@ def _tested(examiner: Examiner, found: Findings) -> list[Check]:
     if bend.holds is False and (far.holds is not False or bend.p <= far.p):
         cause = "The bend can cause that, so deal with it first."
         far = _outliers(model, found, cause)[0]
-    elif far.holds is False and sums.without(residuals).jarque_bera(copies).p > 1e-3:
+    elif far.holds is False and _look_normal(sums.without(residuals), copies):
         cause = "An outlier can cause that, so deal with the rows named first."
         bend = _linearity(examiner, found, cause)
     normality, spread = _normality(sums, copies, cause), _equal_variance(model, sums, copies, cause)
     order = _independence(model, sums, cause if bend.holds is False else "")
     return [normality, spread, order, bend, far]
+
+
+def _look_normal(rest: ResidualSums, copies: float) -> bool:
+    """Residuals that are all but equal have no shape to judge."""
+    mean, square = rest.powers[1:3] / rest.powers[0]
+    return bool(square - mean**2 < 1e-4 or rest.jarque_bera(copies).p > 1e-3)
 
 
 def _untested(name: str, advice: str) -> Check:
@@ -245,5 +252,7 @@ def _outliers(model: Model, found: Findings, cause: str = "") -> tuple[Check, Fl
         "Look for a slip in typing or units, or a faulty reading. Correct or drop only what is "
         "wrong, and check again."
     )
-    check = _verdict("outliers", Outcome(t, p, 1.0), 0, "No row stands out.", fault, cause or remedy)
+    check = _verdict(
+        "outliers", Outcome(t, p, 1.0), 0, "No row stands out.", fault, cause or remedy
+    )
     return replace(check, where=tuple(name.label for name in names)), suspects.rows[0, at]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,7 +18,9 @@ from priorfit.design.design import WEIGHTS, Design, merged_kinds
 from priorfit.errors import DataError
 from priorfit.model.regression import Regression
 from priorfit.model.runs import Projection, Run, observed_rows, require_fitted_rows
+from priorfit.model.term import Term
 from priorfit.numerics import Flags, Floats
+from priorfit.results.extrapolation import FarRows, Reach
 from priorfit.scan.inputs import Data, PerRow, named_frame, predictor_columns, with_arrays
 from priorfit.scan.tally import Account
 
@@ -42,10 +44,21 @@ class RowMap:
     ) -> None:
         self.regression, self.work, self.width = regression, work, width
         self.skipped = Account()  # rows of files that were not data, and got no answer
+        self.term: Term | None = None  # if the model has one
         self.projection = Projection(regression, basis, left_out, cost)
 
     def of_new(self, new: "Data | None", noisy: bool, weights: PerRow = None) -> Iterator[Floats]:
-        return self._new(new, noisy, weights, self._answers)
+        """Do the work on new rows, and warn at the end of those far outside the fitted ones."""
+        reach, far = Reach.of(self.regression, self.term), FarRows()
+
+        def answer(chunk: Chunk, keep: Flags, noise: Floats) -> tuple[Floats, FarRows]:
+            own = FarRows()
+            return self._answers(chunk, keep, noise, partial(own.look, reach)), own
+
+        for found, own in self._new(new, noisy, weights, answer):
+            far.add(own.count, own.first, own.columns)
+            yield found
+        far.warn()
 
     def jointly(self, new: "Data | None", noisy: bool, weights: PerRow = None) -> pd.DataFrame:
         """Do the work on all the new rows at once. The result has a column for each."""
@@ -96,7 +109,8 @@ class RowMap:
         def answer(chunk: Chunk) -> tuple[Floats, int, float]:
             squares: list[float] = []
             keep, noise = observed_rows(regression, chunk)
-            return self._answers(chunk, keep, noise, squares), int(keep.sum()), sum(squares)
+            found = self._answers(chunk, keep, noise, lambda run: squares.append(run.squares), True)
+            return found, int(keep.sum()), sum(squares)
 
         requests = regression.design.requests(regression.account.kinds)
         for found, rows, squares in self._stream(source, requests, answer):
@@ -116,22 +130,41 @@ class RowMap:
             yield result
 
     def _answers(
-        self, chunk: Chunk, keep: Flags, noise: Floats, squares: list[float] | None = None
+        self,
+        chunk: Chunk,
+        keep: Flags,
+        noise: Floats,
+        watch: Callable[[Run], None] | None = None,
+        observed: bool = False,
     ) -> Floats:
-        """Observed rows come with a list, which gets their squared residuals."""
+        """`watch` is shown each run. Rows that are `observed` have a response."""
         if not (len(chunk) and keep.all()):
             result = np.full((self.width, len(chunk)), np.nan)
             if keep.any():
-                result[:, keep] = self._answers(chunk.take(keep), keep[keep], noise[keep], squares)
+                usable_rows = chunk.take(keep), keep[keep], noise[keep]
+                result[:, keep] = self._answers(*usable_rows, watch, observed)
             return result
         result = np.empty((self.width, len(chunk)))
-        for run in self.projection.runs(chunk, noise, observed=squares is not None):
-            if squares is not None:
-                squares.append(run.squares)
+        for run in self.projection.runs(chunk, noise, observed):
+            if watch:
+                watch(run)
             result[:, run.rows] = self.work(run)
             if run.undetermined is not None:
                 result[:, run.rows][:, run.undetermined] = np.nan
         return result
+
+
+def far_columns(regression: Regression, term: Term | None, new: Data) -> "pd.Series[str]":
+    reach = Reach.of(regression, term)
+
+    def work(run: Run) -> object:
+        marks = reach.marks(run)
+        return -1 if marks is None else marks
+
+    rows = RowMap(regression, regression.fit.coef[0, :, None], None, work, 1)
+    codes = per_row(rows._new(new, False, None, rows._answers), new, ["far"])["far"]
+    names = np.array([*reach.names, ""], dtype=object)[codes.fillna(-1).to_numpy(int)]
+    return pd.Series(names, codes.index, name="extrapolation")
 
 
 def _new_source(design: Design, new: Any) -> Source:

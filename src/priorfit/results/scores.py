@@ -10,7 +10,7 @@ import pandas as pd
 
 from priorfit.data.columns import Chunk
 from priorfit.data.source import Source
-from priorfit.errors import DataError, EstimateError, plural
+from priorfit.errors import EstimateError, plural
 from priorfit.inference import leave_one_out
 from priorfit.inference.exact import Exact
 from priorfit.inference.regimes import Regime
@@ -118,26 +118,6 @@ def log_evidence(model: Model) -> float:
 
 def _evidence(model: Model) -> float:
     return model.posterior.evidence + float(model.regression.summary.log_weight[0]) / 2
-
-
-def require_same_rows(first: Model, second: Model) -> None:
-    a, b = (model.design.formula for model in (first, second))
-    sums = [(model.n, model.regression.whole.total_ss[0]) for model in (first, second)]
-    # Weights and offsets are part of the model, and change the sum of squares of the same rows.
-    plain = not (
-        first.design.noise_columns or second.design.noise_columns or a.offsets or b.offsets
-    )
-    same = (
-        np.allclose(sums[0], sums[1], rtol=1e-9, atol=0)
-        if plain
-        else sums[0][0] == sums[1][0] and a.response == b.response
-    )
-    if not same:
-        raise DataError(
-            f"Fits can be compared only on the same rows and response, but one has {sums[0][0]:,} "
-            f"rows of {a.response.label} and another {sums[1][0]:,} of {b.response.label}. "
-            "Drop rows with missing values first, so that each fit uses the same."
-        )
 
 
 def _require_noise(model: Model) -> None:

@@ -16,13 +16,14 @@ from priorfit.design.calls import tokenize
 from priorfit.design.cleaning import precisions, usable
 from priorfit.design.design import Design
 from priorfit.design.encoding import Encoder
-from priorfit.design.expressions import Applied, HasLabel, Transformed
+from priorfit.design.expressions import Applied, HasLabel, Transformed, finite_values
 from priorfit.design.factors import lookalikes, natural_order
 from priorfit.design.formula import Grouped, columns_for_dot, parse
 from priorfit.design.limits import FEWEST_IDENTIFIERS, LARGEST_VALUE, check_levels
 from priorfit.design.structure import shapes
 from priorfit.errors import DataError
 from priorfit.numerics import Flags
+from priorfit.scan.fingerprints import Fingerprint, Unweighted
 from priorfit.scan.tally import Account, LevelsSeen, Tally, merged
 from priorfit.summary.level_pass import Grouping, summarise_levels
 from priorfit.summary.rows import Rows
@@ -76,10 +77,18 @@ def encoded(
 def _tally_chunk(design: Design, earlier: Account, seen: LevelsSeen, chunk: Chunk) -> Tally:
     def tallied(chunk: Chunk, account: Account) -> Tally:
         rows, groupings, account = encoded(design, chunk, account, earlier, seen)
-        if not groupings:
-            return Tally(summarise(rows), account)
-        check_levels({g.label: len(g.levels) * len(g.values) for g in groupings})
-        summary, levels = summarise_levels(rows, groupings, absorbed=not design.formula.pooled)
+        if groupings:
+            check_levels({g.label: len(g.levels) * len(g.values) for g in groupings})
+            summary, levels = summarise_levels(rows, groupings, absorbed=not design.formula.pooled)
+        else:
+            summary, levels = summarise(rows), None
+        if chunk.place.origin.file:  # so that a file is known again among others
+            account = replace(account, batches=(Fingerprint.of(summary, levels),))
+        if design.noise_columns or design.formula.offsets:
+            *blocks, y = (block[0] for block in rows.dense)
+            if design.formula.offsets:
+                y = finite_values(design.formula.response, chunk, design.states)
+            account = replace(account, unweighted=Unweighted.of(y.reshape(-1), blocks))
         return Tally(summary, account, None, levels)
 
     if not earlier.kinds:

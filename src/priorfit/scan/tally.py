@@ -21,30 +21,40 @@ from priorfit.design.limits import (
     check_slopes,
 )
 from priorfit.errors import DataError, plural
+from priorfit.scan.fingerprints import MOST_BATCHES, Fingerprint, Unweighted
 from priorfit.summary.levels import LevelSums, gather_levels, moved_to_levels
 from priorfit.summary.summary import Summary, gather
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Account:
-    """What was learnt about the columns, and which rows were left out."""
+    """What was learnt about the columns, which rows were left out, and how to know the rest."""
 
     kinds: Mapping[str, Kind] = field(default_factory=dict)
     declared: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # level orders
     missing: Mapping[str, int] = field(default_factory=dict)  # values, by column
     dropped: Mapping[str, int] = field(default_factory=dict)  # rows, by reason
     notes: tuple[str, ...] = ()
+    batches: tuple[Fingerprint, ...] = ()  # of the pieces of files, and of parts that were joined
+    unweighted: Unweighted | None = None  # only with weights or offsets
 
     def merge(self, other: "Account") -> "Account":
         declared = {**other.declared, **self.declared}
         for name in self.declared.keys() & other.declared.keys():
             declared[name] = _merged_order(self.declared[name], other.declared[name])
+        batches, unweighted = self.batches, self.unweighted or other.unweighted
+        if other.batches:
+            batches = tuple(dict.fromkeys(batches + other.batches))[-MOST_BATCHES:]
+        if self.unweighted and other.unweighted:
+            unweighted = self.unweighted.merge(other.unweighted)
         return Account(
             merged_kinds(self.kinds, other.kinds),
             declared,
             dict(Counter(self.missing) + Counter(other.missing)),
             dict(Counter(self.dropped) + Counter(other.dropped)),
             tuple(dict.fromkeys(self.notes + other.notes)),
+            batches,
+            unweighted,
         )
 
     def losses(self) -> str:
