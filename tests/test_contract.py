@@ -401,6 +401,12 @@ def check(kind):
 
 
 @operation
+def extrapolation(kind):
+    marks = kind.fit.extrapolation(kind.passed(ROWS)[0])
+    assert len(marks) == len(ROWS) and (marks == "").all()
+
+
+@operation
 def inspect(kind):
     inspection = kind.fit.inspect(*kind.passed(ROWS))
     expected = kind.fit.diagnostics(*kind.passed(ROWS))["residual"]
