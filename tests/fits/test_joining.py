@@ -12,6 +12,7 @@ from priorfit import (
     anova,
     compare,
     fit,
+    fit_by,
     gp,
     load,
     log_bayes_factor,
@@ -114,7 +115,9 @@ def test_unlike_fits_are_refused(table):
     ranks = table.assign(y=table.y.rank(), v=table.v.rank())
     scaled = table.assign(y=(table.y - table.y.mean()) / table.y.std())
     scaled["v"] = (table.v - table.v.mean()) / table.v.std()
+    groups = fit_by("y ~ x", table, by="g", weights="w", priors=Weak())
     for pair in (
+        (groups[0], groups[1]),
         (made("y ~ 1", table[:45], weights="w"), made("y ~ x", table[45:], weights="w")),
         (made("y ~ offset(x)", table[:45]), made("y ~ x + offset(x)", table[45:])),
         (made("scale(y) ~ 1"), made("scale(v) ~ x")),

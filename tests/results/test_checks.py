@@ -110,6 +110,11 @@ def test_two_outliers_do_not_hide_each_other():
     assert sorted(mean(values).check(values).outliers.where) == [1, 5]
 
 
+def test_either_row_of_an_absorbed_pair_may_be_wrong(grouped):
+    rows = grouped.assign(pair=grouped.index // 2, y=grouped.z + 50 * (grouped.index == 7))
+    assert sorted(fit("y ~ x | pair", rows).check(rows).outliers.where) == [6, 7]
+
+
 def test_outliers_are_named_as_their_source_names_them(grouped, tmp_path):
     rows = grouped.set_axis([f"s{i}" for i in range(60)])
     rows.loc["s3", "x"], rows.loc["s41", "y"] = np.nan, 200.0
@@ -134,3 +139,10 @@ def test_false_alarms_are_rare(name, n):
 
 def test_faults_are_found():
     assert power("line", 30, 30).min() >= 0.9 and power("pooled fives", 1000, 5).min() == 1
+
+
+def test_a_bend_among_very_many_rows():
+    x, noise = np.random.default_rng(0).normal(size=(2, 260_000))
+    for bend, holds in ((0.0, True), (0.02, True), (0.15, False)):
+        rows = {"x": x, "y": x + bend * x**2 + noise}
+        assert fit("y ~ x", rows).check(rows).linearity.holds is holds

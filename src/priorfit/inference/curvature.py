@@ -45,9 +45,10 @@ class CurvatureSums:
         within = within * scale[:, None] * scale
         values, vectors = np.linalg.eigh(within[:split, :split])
         real = values > 1e-10
-        taken = (within[split:, :split] @ vectors[:, real]) ** 2 @ (1 / values[real])
-        left = np.diag(within)[split:] - taken
-        scores = self.products[-1, split:-1] * scale[split:]
+        whitening = vectors[:, real] / np.sqrt(values[real])
+        taken, with_e = within[split:, :split] @ whitening, self.products[-1, :-1] * scale
+        left = np.diag(within)[split:] - (taken**2).sum(axis=1)
+        scores = with_e[split:] - taken @ (with_e[:split] @ whitening)
         return scores**2 / np.where(left > 1e-9, left, np.nan)
 
 

@@ -51,13 +51,15 @@ class Suspects(Generic[Name]):
                 break
             worst = int(gains.argmax())
             part = _LATER / (steps - 1) if step else 1 - _LATER * (steps > 1)
-            order.append(worst)
             tests.append(largest_of(gains[worst] / total, df - step, (n - step) / part))
             pull = cov[worst] / cov[worst, worst]
             e, cov = e - pull * e[worst], cov - np.outer(pull, cov[worst])
             total -= gains[worst]
+            # Of a level's only two rows, either may be the wrong one.
+            twins = (gains > (1 - 1e-6) * gains[worst]) & (np.diag(cov) < 1e-9)
+            order.append(np.flatnonzero(twins).tolist())
         if not tests:
             return Verdict(np.nan, np.nan, [])
         count = max((i + 1 for i, (_, p) in enumerate(tests) if p < level), default=0)
         t, p = min(tests[: max(count, 1)], key=lambda test: test[1])
-        return Verdict(t, p, order[:count])
+        return Verdict(t, p, [row for rows in order[:count] for row in rows])

@@ -27,6 +27,8 @@ LEVEL = 0.05
 FEWEST_ROWS, FEWEST_DF = 5, 2
 
 _FINE = "Nothing needs doing."
+_BY_BEND = "The bend can cause that, so deal with it first."
+_BY_OUTLIER = "An outlier can cause that, so deal with the rows named first."
 _TESTS = {
     "normality": "Jarque-Bera",
     "equal variance": "Breusch-Pagan",
@@ -77,8 +79,8 @@ class Checks:
             [c.assumption, c.test, number(c.statistic, 4), probability(c.p), words[c.holds]]
             for c in self.each
         ]
-        # Outliers and bends come first, since they also cause the other failures.
-        failed = [f"! {c.advice}" for c in reversed(self.each) if c.holds is False]
+        failed = [f"! {c.advice}" for c in self.each if c.holds is False]
+        failed.sort(key=lambda text: _BY_BEND in text or _BY_OUTLIER in text)  # causes first
         rest = [c.advice for c in self.each if c.holds is not False]
         notes = list(dict.fromkeys([*failed, *self.stated_sigma, *rest]))
         header = ["", "test", "statistic", "p", "verdict"]
@@ -131,10 +133,10 @@ def _tested(examiner: Examiner, found: Findings) -> list[Check]:
     (far, residuals), bend = _outliers(model, found), _linearity(examiner, found)
     cause = ""
     if bend.holds is False and (far.holds is not False or bend.p <= far.p):
-        cause = "The bend can cause that, so deal with it first."
+        cause = _BY_BEND
         far = _outliers(model, found, cause)[0]
     elif far.holds is False and _look_normal(sums.without(residuals), copies):
-        cause = "An outlier can cause that, so deal with the rows named first."
+        cause = _BY_OUTLIER
         bend = _linearity(examiner, found, cause)
     normality, spread = _normality(sums, copies, cause), _equal_variance(model, sums, copies, cause)
     order = _independence(model, sums, cause if bend.holds is False else "")
@@ -190,7 +192,9 @@ def _equal_variance(model: Model, sums: ResidualSums, copies: float, cause: str)
         remedy = "The robust errors allow for that, but intervals for new observations do not."
     fine = "The spread of the residuals looks even."
     fault = "The spread changes with the predictors"
-    return _verdict("equal variance", outcome, 0.1, fine, fault, cause or remedy)
+    if cause:
+        remedy = f"{cause} If it stays: {remedy[0].lower()}{remedy[1:]}"
+    return _verdict("equal variance", outcome, 0.1, fine, fault, remedy)
 
 
 def _independence(model: Model, sums: ResidualSums, cause: str) -> Check:
@@ -215,7 +219,8 @@ def _total(model: Model, sums: ResidualSums) -> float:
 
 def _linearity(examiner: Examiner, found: Findings, cause: str = "") -> Check:
     model, names = examiner.model, examiner.candidates
-    shares = found.curvature.explained(examiner.factor[2]) / _total(model, found.sums)
+    df, total = model.fit.df[0] / examiner.stride, _total(model, found.sums) / examiner.stride
+    shares = found.curvature.explained(examiner.factor[2]) / total
     if not (count := int(np.isfinite(shares).sum())):
         return _untested("linearity", "There is no numeric column for the fit to bend along.")
     shares = np.nan_to_num(shares)
@@ -229,7 +234,7 @@ def _linearity(examiner: Examiner, found: Findings, cause: str = "") -> Check:
         remedy = f"Use poly({name}, 2) or bs({name}, df=4), or transform it or the response."
     else:
         remedy = "Add a higher power or a spline of it, or transform it or the response."
-    outcome = Outcome(*largest_of(shares.max(), model.fit.df[0], count), np.sqrt(shares.max()))
+    outcome = Outcome(*largest_of(shares.max(), df, count), np.sqrt(shares.max()))
     fine, fault = "The residuals show no bend.", f"The residuals bend along {name}"
     check = _verdict("linearity", outcome, 0.1, fine, fault, cause or remedy)
     return check if check.holds or name == FITTED else replace(check, where=(name,))
@@ -245,7 +250,7 @@ def _outliers(model: Model, found: Findings, cause: str = "") -> tuple[Check, Fl
         return _untested("outliers", "No row can be judged by the others."), np.empty(0)
     names = [suspects.names[i] for i in at]
     rows = "One row lies" if len(at) == 1 else f"{len(at)} rows lie"
-    if len(at) == outliers.MOST:
+    if len(at) >= outliers.MOST:
         rows = f"At least {rows}"
     fault = f"{rows} far from what the others predict: {listed_rows(names[:5], len(names))}"
     remedy = (

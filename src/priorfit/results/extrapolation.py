@@ -54,7 +54,7 @@ class Reach:
         binary = np.isclose(sds**2 * (n - 1) / n, means * (1 - means), 1e-9, 0) & (sds > 0)
         lows[binary], highs[binary] = -1.0, 2.0  # a rare 1 is many sds from the mean
         if regression.design.noise_columns:  # a row of small weight can lie at any distance
-            if sampled and sampled.rows == n:
+            if sampled and sampled.rows == n and len(sampled.lows) == len(names):
                 spare = np.subtract(sampled.highs, sampled.lows) / 2
                 lows = np.minimum(lows, sampled.lows - spare)
                 highs = np.maximum(highs, sampled.highs + spare)

@@ -18,6 +18,7 @@ from priorfit.results.row_names import RowName
 
 FITTED = "the fitted value"
 _MOST_CUBES = 3  # with more columns than this, only their squares are tried
+_MANY_ROWS, _STRIDE = 250_000, 13  # a prime, which few designs repeat by
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -80,6 +81,12 @@ class Examiner:
                     return i, each.size, float(term.maximum.state.sigma[0] / sd) ** 2
         return 0, 0, 0.0
 
+    @cached_property
+    def stride(self) -> int:
+        """Among very many rows, a sample shows every bend that is large enough to matter."""
+        model = self.model
+        return _STRIDE if model.n >= _MANY_ROWS and not model.regression.levels else 1
+
     def findings(self, residuals: Residuals) -> Findings:
         model, run = self.model, residuals.run
         root, spare = run.noise**-0.5, 1 - residuals.leverage
@@ -133,23 +140,24 @@ class Examiner:
 
     def _curvature(self, run: Run, e: Floats, root: Floats, level: Ints | None) -> CurvatureSums:
         model, (names, centres, sizes), count = self.model, self._columns, len(self.candidates)
-        u, k = run.combined[:, 1:].T, len(names)
+        at = slice(None, None, self.stride)
+        u, k, e = run.combined[at, 1:].T, len(names), e[at]
         columns = np.empty((len(u) + count + 1, len(e)))
         columns[: len(u)], z = u, columns[len(u) : -1]
         blocks = run.numeric
         if isinstance(model.term, Process):
             blocks = [*blocks, inputs_of(model.design, run.own)]
         if k:
-            np.concatenate([block.T for block in blocks], out=z[:k])
+            np.concatenate([block[at].T for block in blocks], out=z[:k])
             z[:k] -= centres[:, None]
             z[:k] *= 1 / sizes[:, None]
             if k <= _MOST_CUBES:
                 z[k : 2 * k] = z[:k] * z[:k] * z[:k]
             z[:k] *= z[:k]
         if FITTED in self.candidates:
-            z[-1] = ((self._fixed_part(run) - self._response[0]) / self._response[1]) ** 2
+            z[-1] = ((self._fixed_part(run)[at] - self._response[0]) / self._response[1]) ** 2
         if model.design.noise_columns:
-            columns[:-1] *= root
+            columns[:-1] *= root[at]
         columns[-1] = e
         return CurvatureSums.of(columns, count, root, level, self.factor[1])
 

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from priorfit.design.design import SIGMAS, WEIGHTS
 from priorfit.design.expressions import Transformed
 from priorfit.errors import DataError
 from priorfit.model.model import Model
@@ -33,8 +34,10 @@ def difference(first: Model, second: Model) -> str | None:
 def _same_response(first: Model, second: Model) -> bool:
     one, other = _moments(first), _moments(second)
     same_name = first.design.formula.response.label == second.design.formula.response.label
-    if not (one and other):  # a weighted fit that was saved without these sums
-        return same_name
+    if not (one and other):  # a weighted fit of one group, or one saved without these sums
+        if not _weighted_alike(first, second):
+            return same_name
+        one, other = _summarised(first), _summarised(second)
     states = _states(first), _states(second)
     if any(states):  # scale(y) has the moments of scale(v), but not its constants
         if len(states[0]) != len(states[1]) or not np.allclose(*states, 1e-9, 1e-9 * one[1]):
@@ -49,13 +52,24 @@ def _same_response(first: Model, second: Model) -> bool:
 
 def _moments(model: Model) -> tuple[float, float] | None:
     """Return the mean and the sd of the response, with no weights and no offset."""
-    regression, own = model.regression, model.regression.account.unweighted
+    own = model.regression.account.unweighted
     if own and own.rows == model.n:
         return own.mean, math.sqrt(own.squares / own.rows)
     if model.design.noise_columns or model.design.formula.offsets:
         return None
-    found = Fingerprint.of(regression.summary)
+    return _summarised(model)
+
+
+def _summarised(model: Model) -> tuple[float, float]:
+    found = Fingerprint.of(model.regression.summary)
     return found.means[0], found.sds[0]
+
+
+def _weighted_alike(first: Model, second: Model) -> bool:
+    """Say whether the same named columns give their weights and offsets."""
+    a, b = first.design, second.design
+    alike = (a.weights, a.sigmas, a.formula.offsets) == (b.weights, b.sigmas, b.formula.offsets)
+    return alike and not {WEIGHTS, SIGMAS}.intersection(a.noise_columns)
 
 
 def _states(model: Model) -> list[float]:
