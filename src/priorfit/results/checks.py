@@ -234,6 +234,8 @@ def _linearity(examiner: Examiner, found: Findings, cause: str = "") -> Check:
         remedy = f"Use poly({name}, 2) or bs({name}, df=4), or transform it or the response."
     else:
         remedy = "Add a higher power or a spline of it, or transform it or the response."
+    if name != FITTED and FITTED in names:
+        remedy += " A missing interaction can look like this too."
     outcome = Outcome(*largest_of(shares.max(), df, count), np.sqrt(shares.max()))
     fine, fault = "The residuals show no bend.", f"The residuals bend along {name}"
     check = _verdict("linearity", outcome, 0.1, fine, fault, cause or remedy)
