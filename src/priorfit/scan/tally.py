@@ -22,13 +22,14 @@ from priorfit.design.limits import (
 )
 from priorfit.errors import DataError, plural
 from priorfit.priors.assignment import short_key
+from priorfit.scan.fingerprints import MOST_BATCHES, Fingerprint, Unweighted
 from priorfit.summary.levels import LevelSums, gather_levels, moved_to_levels
 from priorfit.summary.summary import Summary, gather
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Account:
-    """What was learnt about the columns, and which rows were left out."""
+    """What was learnt about the columns, which rows were left out, and how to know the rest."""
 
     kinds: Mapping[str, Kind] = field(default_factory=dict)
     declared: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # level orders
@@ -37,6 +38,8 @@ class Account:
     notes: tuple[str, ...] = ()
     # The count and the sum of each of the design's `indirect_columns`.
     totals: Mapping[str, tuple[int, float]] = field(default_factory=dict)
+    batches: tuple[Fingerprint, ...] = ()  # of the pieces of files, and of parts that were joined
+    unweighted: Unweighted | None = None  # only with weights or offsets
 
     def merge(self, other: "Account") -> "Account":
         declared = {**other.declared, **self.declared}
@@ -46,6 +49,11 @@ class Account:
         for name in self.totals.keys() & other.totals.keys():
             (n, first), (m, second) = self.totals[name], other.totals[name]
             totals[name] = n + m, first + second
+        batches, unweighted = self.batches, self.unweighted or other.unweighted
+        if other.batches:
+            batches = tuple(dict.fromkeys(batches + other.batches))[-MOST_BATCHES:]
+        if self.unweighted and other.unweighted:
+            unweighted = self.unweighted.merge(other.unweighted)
         return Account(
             merged_kinds(self.kinds, other.kinds),
             declared,
@@ -53,6 +61,8 @@ class Account:
             dict(Counter(self.dropped) + Counter(other.dropped)),
             tuple(dict.fromkeys(self.notes + other.notes)),
             totals,
+            batches,
+            unweighted,
         )
 
     def losses(self) -> str:
