@@ -8,9 +8,9 @@ from typer import Argument, Option
 
 import priorfit
 from priorfit.cli.options import (
-    ENDINGS,
     ErrorOptions,
     Files,
+    Out,
     Output,
     PriorTexts,
     ReadOptions,
@@ -29,7 +29,6 @@ By = Annotated[
     list[str] | None,
     Option(metavar="COLUMN", help="Fit each group apart. Repeat for more keys."),
 ]
-Out = Annotated[str | None, Option(metavar="FILE", help=f"Also write the table ({ENDINGS}).")]
 
 
 def mean(
@@ -57,6 +56,8 @@ def mean(
 
     belief = next(iter(inputs.read_priors([prior]).values())) if prior else None
     values = inputs.typed_numbers(words)
+    if len(words) == 1 and not values:
+        raise PriorfitError("Name the column after the file, as in: priorfit mean FILE length")
     files, column = ({"values": values}, "values") if values else (words[:-1], words[-1])
     estimator: Estimator = partial(priorfit.mean, column, prior=belief)
     if by:

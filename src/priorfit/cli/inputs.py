@@ -60,13 +60,11 @@ def read_sigma(text: str | None) -> float | str | Prior | None:
 
 
 def typed_numbers(words: list[str]) -> list[float]:
-    """Return the words as numbers, or none if they are files and then a column."""
+    """Return the words as numbers, or none if they name files."""
     for word in words:
         if re.fullmatch(r"--?[a-zA-Z][\w-]*(=.*)?", word) and not os.path.exists(word):
             raise DataError(f"There is no option {word.partition('=')[0]}. See --help.")
     if os.path.exists(words[0]) or not re.fullmatch(r"[-+]?\.?\d[-+\d.,;eE\s]*", words[0]):
-        if len(words) == 1:
-            raise DataError("Name the column after the file, as in: priorfit mean FILE length")
         return []
     pieces = [piece.rstrip(",;") for piece in " ".join(words).split()]
     try:

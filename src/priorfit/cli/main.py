@@ -69,13 +69,14 @@ for command in (
     questions.means,
     questions.contrasts,
     questions.slopes,
+    questions.invert,
     saved.diagnose,
     saved.anova,
     saved.compare,
     saved.table,
 ):
     # A negative number looks like an option, so the commands that take numbers check their own.
-    settings = {"ignore_unknown_options": command is estimators.mean}
+    settings = {"ignore_unknown_options": command in (estimators.mean, questions.invert)}
     app.command(context_settings=settings)(_taking_turns(grouped_options(command)))
 
 

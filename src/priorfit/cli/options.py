@@ -48,6 +48,11 @@ Sigma = Annotated[
     ),
 ]
 Weights = Annotated[str | None, Option(metavar="COLUMN", help="A column of precision weights.")]
+Out = Annotated[str | None, Option(metavar="FILE", help=f"Also write the table ({ENDINGS}).")]
+Keep = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMN", help="Carry this input column into the output. Repeat for more."),
+]
 Level = Annotated[float, Option(help="The level of the intervals.")]
 Scheduler = Annotated[
     str | None,

@@ -1,4 +1,4 @@
-"""The commands that ask a saved fit for means, contrasts and slopes."""
+"""The commands that ask a saved fit for means, contrasts, slopes and unknowns."""
 
 import csv
 from collections.abc import Callable
@@ -8,7 +8,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 import priorfit
-from priorfit.cli.options import ENDINGS, Json, Level, Output, Plot, ReadOptions, RowWork, Saved
+from priorfit.cli.options import (
+    Json,
+    Keep,
+    Level,
+    Out,
+    Output,
+    Plot,
+    ReadOptions,
+    RowWork,
+    Saved,
+)
 from priorfit.errors import PriorfitError
 
 if TYPE_CHECKING:
@@ -37,9 +47,7 @@ class Asking:
     ] = None
     json: Json = False
     level: Level = 0.95
-    out: Annotated[
-        str | None, Option(metavar="FILE", help=f"Also write the table ({ENDINGS}).")
-    ] = None
+    out: Out = None
     plot: Plot = None
 
 
@@ -96,11 +104,55 @@ def slopes(
     _ask(model, asking, reading, question)
 
 
+def invert(
+    model: Saved,
+    words: Annotated[
+        list[str],
+        Argument(
+            metavar="READING... | FILE...",
+            help="The readings of one unknown, or files with a row for each unknown.",
+        ),
+    ],
+    *,
+    column: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="The predictor to solve for, if there are several."),
+    ] = None,
+    at: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN=VALUE", help="Another predictor's value. Repeat for more."),
+    ] = None,
+    prior: Annotated[
+        str | None, Option(metavar="PRIOR", help="On the unknown, such as '25 +- 2'.")
+    ] = None,
+    by: Annotated[
+        str | None, Option(metavar="COLUMN", help="Rows that agree in it are replicates.")
+    ] = None,
+    keep: Keep = None,
+    json: Json = False,
+    level: Level = 0.95,
+    out: Out = None,
+    plot: Plot = None,
+    reading: ReadOptions,
+) -> None:
+    """Read unknowns back from a calibration: the value that gave each reading."""
+    from priorfit.cli import inputs, outputs
+
+    values = inputs.typed_numbers(words)
+    files = [] if values else inputs.read_files(words, reading)
+    outputs.check_targets(
+        Output(), [model, *(file.path for file in files)], RowWork(plot=plot), out
+    )
+    found = priorfit.load(model).invert(
+        values or files, column, _read_at(at or []), prior, by=by, keep=keep or (), level=level
+    )
+    _deliver(found, found.table.reset_index(drop=not by), json, out, plot)
+
+
 def _ask(
     model: str, asking: Asking, reading: ReadOptions, question: Callable[..., "Answer"]
 ) -> None:
     from priorfit.cli import inputs, outputs
-    from priorfit.report.style import save_picture
 
     files, at = inputs.read_files(asking.data or [], reading), _read_at(asking.at or [])
     read = [model, *(file.path for file in files)]
@@ -108,11 +160,18 @@ def _ask(
     answer = question(
         priorfit.load(model), by=asking.by, at=at, data=files or None, level=asking.level
     )
-    if asking.out:
-        outputs.write_frame(answer.table, asking.out)
-    if asking.plot:
-        save_picture(answer.plot, asking.plot)
-    print(outputs.json_text(answer.to_dict()) if asking.json else answer)
+    _deliver(answer, answer.table, asking.json, asking.out, asking.plot)
+
+
+def _deliver(answer: Any, table: Any, json: bool, out: str | None, plot: str | None) -> None:
+    from priorfit.cli import outputs
+    from priorfit.report.style import save_picture
+
+    if out:
+        outputs.write_frame(table, out)
+    if plot:
+        save_picture(answer.plot, plot)
+    print(outputs.json_text(answer.to_dict()) if json else answer)
 
 
 def _read_at(texts: list[str]) -> dict[str, list[str]]:

@@ -13,6 +13,7 @@ from priorfit.cli.options import (
     ErrorOptions,
     Files,
     Json,
+    Keep,
     Level,
     Models,
     Output,
@@ -128,19 +129,30 @@ def predict(
     mle: Annotated[
         bool, Option("--mle", help="Use least squares instead of the posterior.")
     ] = False,
+    groups: Annotated[
+        bool, Option(help="--no-groups predicts for the population, with pooled effects at zero.")
+    ] = True,
+    keep: Keep = None,
     reading: ReadOptions,
 ) -> None:
     """Write mean, sd, lower and upper for each row, in the order of the rows."""
     from priorfit.cli import inputs, outputs
+    from priorfit.data.output import write_tables
     from priorfit.results.prediction import COLUMNS, is_noisy
+    from priorfit.results.rows import beside
 
     sources = inputs.read_files(files, reading)
     outputs.check_table(out, [model, *(file.path for file in sources)])
     saved = priorfit.load(model)
     predictor = (saved.mle if mle else saved)._predictor(level)
+    if not groups:
+        predictor.for_population()
     with inputs.rows_of(sources) as data, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ExtrapolationWarning)
-        outputs.write_runs(predictor.of_new(data, is_noisy(interval)), COLUMNS, out)
+        runs = predictor.beside_inputs(data, is_noisy(interval), None, keep or ())
+        write_tables(
+            (beside(kept, dict(zip(COLUMNS, own, strict=True))) for own, kept in runs), out
+        )
     for warning in caught:
         print(f"! {printable(str(warning.message))}", file=sys.stderr)
     if losses := predictor.skipped.losses():

@@ -13,8 +13,8 @@ from priorfit.numerics import Flags, Ints
 
 Kind = Literal["number", "boolean", "date", "label"]
 # What a formula needs of a column: whatever it holds, numbers, its distinct values as levels,
-# or its distinct values as keys, of which there may be any number.
-Role = Literal["any", "numbers", "labels", "keys"]
+# its distinct values as keys, of which there may be any number, or its cells as they are.
+Role = Literal["any", "numbers", "labels", "keys", "raw"]
 Request = tuple[str, Role]
 Raw = Any  # a NumPy array of numbers, or an Arrow array of any type
 Numbers = NDArray[Any]  # any real type, widened only when used; NaN is missing
@@ -138,6 +138,7 @@ class Chunk:
     skipped: Mapping[str, int] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     index: tuple[int, pd.Index] | None = None  # what pandas calls the rows from this number on
+    raw: Mapping[str, Raw] = field(default_factory=dict)  # only of a whole chunk
 
     def __len__(self) -> int:
         return len(self.place.rows)

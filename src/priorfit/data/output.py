@@ -93,7 +93,7 @@ def _unwritable(path: str | os.PathLike[str], error: OSError) -> DataError:
 
 def write_tables(tables: Tables, path: str | os.PathLike[str] | None) -> None:
     """Stream tables in the format that the path's ending names, or as CSV to standard output."""
-    others = iter(tables)
+    others = _alike(tables)
     if not path:
         write_csv(next(others), others, sys.stdout.buffer)
         return
@@ -101,6 +101,17 @@ def write_tables(tables: Tables, path: str | os.PathLike[str] | None) -> None:
     first = next(others)
     with replacing(path) as stream, compressed(stream) as inner:
         write(first, others, inner)
+
+
+def _alike(tables: Tables) -> Iterator[pa.Table]:
+    """Give all the types of the first, since columns that came from several files can differ."""
+    schema = None
+    for table in tables:
+        schema = schema or table.schema
+        try:
+            yield table if table.schema == schema else table.cast(schema)
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            raise DataError(f"A column changes its type: {error}. Give it one type.") from None
 
 
 def table_format(path: str | os.PathLike[str]) -> tuple[_Writer, Callable[[BinaryIO], Any]]:
@@ -186,7 +197,9 @@ def _inert(table: pa.Table) -> pa.Table:
     def guarded(text: pa.ChunkedArray) -> pa.ChunkedArray:
         if not (pa.types.is_dictionary(text.type) or text.type in (pa.string(), pa.large_string())):
             return text
-        return pc.replace_substring_regex(text.cast(pa.string()), r"^([=+\-@\t\r])", r"'\1")
+        text = text.cast(pa.string())
+        number = pc.match_substring_regex(text, r"^-[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?$")
+        return pc.if_else(number, text, pc.replace_substring_regex(text, r"^([=+\-@\t\r])", r"'\1"))
 
     return pa.table(
         list(map(guarded, table.columns)), guarded(pa.array(table.column_names)).to_pylist()

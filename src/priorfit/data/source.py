@@ -58,7 +58,7 @@ class Source(ABC):
         """Yield work(chunk) in row order. Conversion and work run in threads."""
         # A traceback keeps generators alive, and with them open files and database cursors.
         with closing(self._with_readings(requests)) as jobs:
-            yield from in_threads(lambda job: work(_converted(*job)), jobs)
+            yield from in_threads(lambda job: work(_converted(requests, *job)), jobs)
 
     def reduce(
         self, requests: Sequence[Request], work: Callable[[Chunk], T], merge: Callable[[T, T], T]
@@ -78,7 +78,7 @@ class Source(ABC):
             if piece.place.origin is not origin:
                 origin, readings = piece.place.origin, {}
             for request in requests:
-                if not readings.get(request):
+                if request[1] != "raw" and not readings.get(request):
                     readings[request] = found = _reading(request, piece, first.get(request))
                     if found:
                         first.setdefault(request, found)
@@ -137,7 +137,10 @@ class Held(Source):
         yield from in_threads(work, self.chunks)
 
 
-def _converted(piece: Piece, readings: dict[Request, Reading | None]) -> Chunk:
+def _converted(
+    requests: Sequence[Request], piece: Piece, readings: dict[Request, Reading | None]
+) -> Chunk:
+    raw = {name: piece.columns[name] for name, role in requests if role == "raw"}
     numbers: dict[str, Numbers] = {}
     labels: dict[str, Labels] = {}
     kinds: dict[str, Kind] = {}
@@ -165,5 +168,5 @@ def _converted(piece: Piece, readings: dict[Request, Reading | None]) -> Chunk:
             if reading.note:
                 notes.append(reading.note)
     index = (int(piece.place.rows[0]), piece.index) if size and piece.index is not None else None
-    rest = piece.blank, piece.skipped, tuple(notes), index
+    rest = piece.blank, piece.skipped, tuple(notes), index, raw
     return Chunk(numbers, labels, kinds, piece.place, *rest)

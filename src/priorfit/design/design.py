@@ -1,7 +1,7 @@
 """A formula together with everything else that fixes how rows become design columns."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -36,6 +36,11 @@ class Design:
         """Whatever is summed by level, or may come to be."""
         automatic = [Grouped((as_factor(self.formula.terms[t][0]),)) for t in self.absorbable]
         return [*self.formula.absorbed, *self.formula.pooled, *automatic]
+
+    @property
+    def population(self) -> "Design":
+        """The design without its pooled effects."""
+        return replace(self, formula=replace(self.formula, pooled=()))
 
     @property
     def noise_columns(self) -> list[str]:

@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from priorfit.design.limits import MOST_IN_BASIS
-from priorfit.numerics import EPSILON, Floats
+from priorfit.numerics import EPSILON, Flags, Floats
 from priorfit.numerics.digits import typed
 from priorfit.numerics.quadrature import gauss_rule, recurrence
 
@@ -117,6 +117,10 @@ class Transform(ABC, Generic[Sketch]):
 
     @abstractmethod
     def apply(self, x: Floats, state: State) -> Floats: ...
+
+    def covers(self, x: Floats, state: State) -> Flags:
+        """Mark the values that `apply` accepts."""
+        return np.ones(len(x), dtype=bool)
 
 
 @dataclass(frozen=True)
@@ -259,6 +263,10 @@ class _Spline(Transform[Counts]):
                 f"the knots must lie inside a range, which is {typed(low)} to {typed(high)}"
             )
         return {"knots": [float(knot) for knot in (low, *sorted(inner), high)]}
+
+    def covers(self, x: Floats, state: State) -> Flags:
+        low, *_, high = state["knots"]
+        return (self.extrapolation != "raise") | ((low <= x) & (x <= high))
 
     def _basis(
         self,

@@ -1,11 +1,18 @@
-"""The methods of `Fit` that answer in the response's units: means, contrasts and slopes."""
+"""The methods of `Fit` that answer in the data's units: means, contrasts, slopes and inverses."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from numpy.typing import ArrayLike
 
 from priorfit.data.source import Source
 from priorfit.model.model import Model
+from priorfit.priors.prior import Prior
 from priorfit.questions.answer import Answer
 from priorfit.questions.means import Adjusted, At, By, Cells
-from priorfit.results.rows import _new_source
+from priorfit.results.rows import new_source
 from priorfit.scan.inputs import Data
+from priorfit.studies.inversion import Inversion
 
 
 class Questions:
@@ -14,7 +21,7 @@ class Questions:
     _model: Model
 
     def _background(self, data: "Data | None") -> Source | None:
-        return None if data is None else _new_source(self._model.design, data)
+        return None if data is None else new_source(self._model.design, data)
 
     def means(
         self,
@@ -80,3 +87,32 @@ class Questions:
         `slopes("x", by="g").contrasts()` compares the slopes.
         """
         return Cells.of_slopes(self._model, column, by, at, self._background(data)).listed(level)
+
+    def invert(
+        self,
+        readings: "ArrayLike | Data",
+        column: str | None = None,
+        at: Mapping[str, Any] | None = None,
+        prior: Prior | str | None = None,
+        *,
+        by: str | None = None,
+        keep: str | Sequence[str] = (),
+        level: float = 0.95,
+    ) -> Inversion:
+        """Read an unknown back from a calibration, with the uncertainty of the fit and the reading.
+
+        Args:
+            readings: one number or the replicates of one unknown, in the units of the response's
+                column; or a frame or file with that column, and a row for each unknown.
+            column: the predictor to solve for, if there are several.
+            at: the value of each other predictor, and any weight, that the rows do not give.
+            prior: on the unknown. Without one, the interval of a line is Fieller's.
+            by: a column whose rows are replicates of one unknown if they agree in it.
+            keep: columns of the rows to carry into the table.
+
+        >>> from priorfit import fit
+        >>> line = fit("y ~ x", {"x": [0, 1, 2, 3, 4], "y": [0.1, 2.0, 4.1, 5.9, 8.0]})
+        >>> print(line.invert(5.0))
+        The reading, y = 5, gives x = 2.497 (95% interval 2.356 to 2.641).
+        """
+        return Inversion.of(self._model, readings, column, at, prior, by, keep, level)

@@ -229,6 +229,9 @@ class Groups(Term):
                     values[i] += weights if column is None else np.outer(column - origin, weights)
         return GroupColumns(self.system, loadings, levels, values)
 
+    def population(self, rows: Chunk, loadings: Floats) -> GroupColumns:
+        return GroupColumns(self.system, loadings, {}, {})
+
     def _positions(self, grouping: Grouping) -> Ints:
         """Number new groups from -1 down. One is new only if it is no known one spelt otherwise."""
         label = grouping.label

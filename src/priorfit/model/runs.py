@@ -39,6 +39,7 @@ class Run:
     places: dict[str, Ints]  # each row's fixed effects, by factor
     undetermined: Flags | None  # rows that break a relation among the fitted columns
     numeric: Sequence[Numbers] = ()  # blocks (rows, any) of the design's numeric columns
+    groups: bool = True  # whether pooled effects count
 
     @cached_property
     def effect_variance(self) -> Floats | float:

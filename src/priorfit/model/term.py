@@ -42,6 +42,10 @@ class Term(Lazy, ABC):
     def columns(self, rows: Chunk, loadings: Floats) -> Any:
         """Return what its solver needs of some rows, whose loadings on u are given."""
 
+    def population(self, rows: Chunk, loadings: Floats) -> Any:
+        """Return `columns` with any effects of groups at zero."""
+        return self.columns(rows, loadings)
+
     @abstractmethod
     def under(self, priors: Priors, sigma: Sigma) -> tuple[Self, Named]:
         """Return it under these priors, and those of them that are not its own."""

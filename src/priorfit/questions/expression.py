@@ -1,6 +1,7 @@
 """Text such as "log(2) / k" or "0 < a < 1", read by the formula's parser. It is never run."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +15,7 @@ from priorfit.design.derivatives import derivative
 from priorfit.design.expressions import FUNCTIONS, LOGICAL, Applied, Column, Expression
 from priorfit.errors import EstimateError, FormulaError, suggestion
 from priorfit.numerics import Floats
+from priorfit.priors.assignment import short_key
 
 _LONGEST = 20_000
 _ADVICE = "Write arithmetic on the fit's names, such as 'a - 2*b', 'a / b' or 'exp(a) > 1.5'."
@@ -145,7 +147,7 @@ def _weights(node: Expression, size: int) -> Floats | None:
 
 def _places_of_names(text: str, names: Sequence[str]) -> Iterator[tuple[int, int, int]]:
     """Yield the start, the end and the number of each name. Spaces and backticks do not count."""
-    number = {bare(name): j for j, name in enumerate(names)}
+    number = spellings(names)
     kept = [i for i, sign in enumerate(text) if bare(sign)]
     lengths, short, at = sorted(set(map(len, number)), reverse=True), bare(text), 0
     while at < len(short):
@@ -159,6 +161,14 @@ def _places_of_names(text: str, names: Sequence[str]) -> Iterator[tuple[int, int
                     step = size
                     break
         at += step
+
+
+def spellings(names: Sequence[str]) -> dict[str, int]:
+    """Number the names, and the short forms such as g[b] that stand for only one of them."""
+    shorts = [bare(short_key(name)) for name in names]
+    counts = Counter(shorts)
+    found = {short: j for j, short in enumerate(shorts) if counts[short] == 1}
+    return found | {bare(name): j for j, name in enumerate(names)}
 
 
 def bare(text: str) -> str:

@@ -63,9 +63,8 @@ class Predictors:
 
     @cached_property
     def requests(self) -> list[Request]:
-        design, kinds = self.model.design, self.model.regression.account.kinds
-        population = replace(design, formula=replace(design.formula, pooled=()))
-        return population.requests(kinds, fitting=False)
+        kinds = self.model.regression.account.kinds
+        return self.model.design.population.requests(kinds, fitting=False)
 
     @cached_property
     def names(self) -> list[str]:
@@ -115,7 +114,7 @@ class Predictors:
             return self.given(name, self.factors[name][1])
         if self.kind(name) == "boolean":
             return self.given(name, [False, True])
-        if not self.is_number(name) or (mean := self._mean(name)) is None:
+        if not self.is_number(name) or (mean := self.mean(name)) is None:
             raise EstimateError(
                 f"The fit does not know the values of {name}, which enters it only through a "
                 f"function. Give one, as in at={{{name!r}: VALUE}} (--at), or rows as data."
@@ -126,7 +125,7 @@ class Predictors:
         design = self.model.design
         return bool(design.noise_columns) and name not in self.model.regression.account.totals
 
-    def _mean(self, name: str) -> float | None:
+    def mean(self, name: str) -> float | None:
         regression, coding = self.model.regression, self.model.coding
         count, total = regression.account.totals.get(name, (0, 0.0))
         if count == regression.n:

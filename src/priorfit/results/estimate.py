@@ -1,20 +1,21 @@
 """What `Fit.mle`, `Fit.map` and `Fit.posterior` have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 import pandas as pd
 
+from priorfit.data.sources import with_index
 from priorfit.errors import EstimateError, suggestion
 from priorfit.inference.posterior import Draws
 from priorfit.model.model import Model
 from priorfit.numerics import Floats
 from priorfit.priors.kernel import checked_setting
 from priorfit.results.prediction import COLUMNS, Interval, is_noisy
-from priorfit.results.rows import RowMap, per_row
+from priorfit.results.rows import RowMap, with_kept
 from priorfit.scan.inputs import Data, PerRow
 
 Seed = int | np.random.Generator | None
@@ -76,6 +77,8 @@ class Predicting(ABC):
         interval: Interval = "prediction",
         level: float = 0.95,
         weights: PerRow = None,
+        groups: bool = True,
+        keep: str | Sequence[str] = (),
     ) -> pd.DataFrame:
         """Predict new rows.
 
@@ -84,13 +87,20 @@ class Predicting(ABC):
             interval: "prediction" for a new observation, or "confidence" for the fitted value.
             level: the probability that the interval holds.
             weights: the precision of each new observation.
+            groups: False predicts for the population, with the effects of pooled groups at zero.
+            keep: columns of `new` to carry into the result.
 
         Returns:
             `mean`, `sd`, `lower` and `upper` for each row. Rows with missing inputs, and rows that
             collinear columns leave undetermined, get NaN.
         """
-        runs = self._predictor(level).of_new(new, is_noisy(interval), weights)
-        return per_row(runs, new, COLUMNS)
+        rows = self._predictor(level)
+        if not groups:
+            rows.for_population()
+        runs, index = with_index(rows.beside_inputs(new, is_noisy(interval), weights, keep), new)
+        values = np.concatenate([own for own, _ in runs], axis=1)
+        found = pd.DataFrame(values.T, index, COLUMNS, copy=False)
+        return with_kept([kept for _, kept in runs], found)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -38,7 +38,8 @@ def own_state(given: Conditional) -> State:
 
 
 def _columns(term: Term, run: Run) -> object:
-    return term.columns(run.own, run.combined[:, 1 : term.basis.shape[1]])
+    columns = term.columns if run.groups else term.population
+    return columns(run.own, run.combined[:, 1 : term.basis.shape[1]])
 
 
 def _lines(state: State, columns: object, combined: Floats) -> RowLines:
@@ -128,20 +129,30 @@ def likelihood_predictor(model: Model, level: float) -> RowMap:
     return row_map(model, basis, left_out, with_term if term else of_least_squares, len(COLUMNS))
 
 
+def predictive(model: Model, run: Run) -> Marginals:
+    """Return the posterior of some rows, less their offsets."""
+    if model.term:
+        return _mixed(model.term, model.posterior.states(), run)
+    return model.posterior.marginals(run.combined[None], (run.noise + run.effect_variance)[None])
+
+
+def posterior_rows(model: Model, work: Callable[[Run], object], width: int) -> RowMap:
+    """Return work on runs that `predictive` takes."""
+    posterior = model.posterior
+    basis = posterior.row_basis if model.term else posterior.basis[0]
+    left_out = _left_out(model, posterior.undetermined)
+    return row_map(model, basis, left_out, work, width, posterior.nodes_per_row)
+
+
 def posterior_predictor(model: Model, level: float) -> RowMap:
-    posterior, term, levels = model.posterior, model.term, tail_levels(level)
+    term, levels = model.term, tail_levels(level)
 
     def work(run: Run) -> list[Floats]:
         if term and term.likelihood:
             return response.over_posterior(model, term.likelihood, levels, run)
-        if term:
-            return _described(_mixed(term, posterior.states(), run), run, levels)
-        noise = run.noise + run.effect_variance
-        return _described(posterior.marginals(run.combined[None], noise[None]), run, levels)
+        return _described(predictive(model, run), run, levels)
 
-    basis = posterior.row_basis if term else posterior.basis[0]
-    left_out, cost = _left_out(model, posterior.undetermined), posterior.nodes_per_row
-    return row_map(model, basis, left_out, work, len(COLUMNS), cost)
+    return posterior_rows(model, work, len(COLUMNS))
 
 
 def mode_predictor(model: Model, level: float) -> RowMap:

@@ -7,7 +7,7 @@ import numpy as np
 
 from priorfit.errors import EstimateError, suggestion
 from priorfit.numerics import Flags, Floats
-from priorfit.questions.expression import bare
+from priorfit.questions.expression import bare, spellings
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _LONGEST = 20_000
@@ -18,7 +18,7 @@ def read_statement(text: str, names: Sequence[str]) -> tuple[list[Floats], list[
     """Return each side as weights on the coefficients plus a constant, and the signs between."""
     if not isinstance(text, str) or len(text) > _LONGEST:
         raise EstimateError(f"A statement is text of at most {_LONGEST:,} characters. {_ADVICE}")
-    column = {bare(name): j for j, name in enumerate(names)}
+    column = spellings(names)
     known = "|".join(map(re.escape, sorted(column, key=len, reverse=True)))
     factor = rf"(?:{known})(?![\w\[(:.])|{_NUMBER}"
     term = re.compile(rf"([-+]?)({factor})(?:([*/])({factor}))?(?=[-+<>=,]|$)([<>=]=?|,)?")
