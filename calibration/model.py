@@ -1,5 +1,6 @@
 """A model in dense algebra, which shares no computation with priorfit."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -47,8 +48,9 @@ class Model:
         new = self.rows[self.n :].reset_index(drop=True)
         tables = {"coefficients": fit.posterior.interval(), "components": fit.components()}
         if len(new):
-            tables["function"] = fit.predict(new, interval="confidence")
-            tables["observation"] = fit.predict(new, interval="prediction")
+            with warnings.catch_warnings(action="ignore", category=priorfit.ExtrapolationWarning):
+                tables["function"] = fit.predict(new, interval="confidence")
+                tables["observation"] = fit.predict(new, interval="prediction")
         ends = [tables[kind].loc[label, ["lower", "upper"]] for kind, label in self.quantities]
         return np.array(ends, float).T
 

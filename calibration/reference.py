@@ -2,7 +2,7 @@
 
 Theta is written as the normal scores of its priors, so its tails are no heavier than normal. A
 proposal of Student t parts, mixed with the prior itself, then has bounded weights. Independent
-scramblings give the error.
+scramblings give the error. Where that stays large, a long Markov chain takes over.
 """
 
 import numpy as np
@@ -20,8 +20,7 @@ def mass(model, y, lower, upper, error=0.001, most_batches=250):
     sampler, log_totals, shares = Sampler(model, y), [], []
     while len(shares) < most_batches:
         _, log_weights, means, sds = sampler.batch()
-        sds = np.maximum(sds, 1e-100)
-        inside = special.ndtr((upper - means) / sds) - special.ndtr((lower - means) / sds)
+        inside = _inside(lower, upper, means, sds)
         log_totals.append(special.logsumexp(log_weights))
         shares.append(special.softmax(log_weights) @ inside)
         weights = special.softmax(log_totals)
@@ -29,7 +28,36 @@ def mass(model, y, lower, upper, error=0.001, most_batches=250):
         errors = np.sqrt(weights**2 @ (shares - found) ** 2)
         if len(shares) >= 12 and not errors.max() > error:
             break
-    return found, errors
+    return _by_chains(sampler, lower, upper) if errors.max() > 2 * error else (found, errors)
+
+
+def _inside(lower, upper, means, sds):
+    sds = np.maximum(sds, 1e-100)
+    return special.ndtr((upper - means) / sds) - special.ndtr((lower - means) / sds)
+
+
+def _by_chains(sampler, lower, upper, walkers=256, blocks=20, steps=400):
+    """Differential evolution (ter Braak, 2006): each walker steps along the gap of two others."""
+    random, (z, log_weights) = sampler.random, sampler.points(16)
+    z = random.choice(z, walkers, replace=False, p=_flattened(log_weights, walkers)[0])
+
+    def evaluated(points):
+        log_density, means, sds = sampler.condition(points.clip(-_FARTHEST, _FARTHEST))
+        log_density[np.abs(points).max(axis=1) > _FARTHEST] = -np.inf
+        return log_density - (points**2).sum(axis=1) / 2, _inside(lower, upper, means, sds)
+
+    (heights, inside), halves = evaluated(z), np.arange(walkers).reshape(2, -1)
+    shares = np.zeros((blocks + 1, inside.shape[1]))  # the first block only warms up
+    for step in range((blocks + 1) * steps):
+        own, others = halves[step % 2], halves[1 - step % 2]
+        gaps = z[random.permutation(others)] - z[random.permutation(others)]
+        new = z[own] + gaps * 10 ** random.uniform(-1.2, 0, (len(own), 1))
+        new_heights, new_inside = evaluated(new)
+        taken = new_heights - heights[own] > -random.standard_exponential(len(own))
+        for now, then in ((z, new), (heights, new_heights), (inside, new_inside)):
+            now[own[taken]] = then[taken]
+        shares[step // steps] += inside.mean(axis=0) / steps
+    return shares[1:].mean(axis=0), shares[1:].std(axis=0, ddof=1) / blocks**0.5
 
 
 def log_evidence(model, y, batches=8):

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -32,3 +34,10 @@ def rows():
 def small_blocks(monkeypatch):
     """Make a short text file span many blocks."""
     monkeypatch.setattr(delimited, "BLOCK_SIZE", 2_000)
+
+
+@pytest.fixture(autouse=True)
+def close_pictures():
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")

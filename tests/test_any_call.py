@@ -49,6 +49,11 @@ CALLS = {
     "check": lambda fit, rows: str(fit.check(rows)),
     "diagnostics": lambda fit, rows: fit.diagnostics(rows),
     "densities": lambda fit, rows: str(fit.densities()),
+    "means": lambda fit, rows: (str(fit.means("x", at={"x": [0, 1]})), str(fit.contrasts("g"))),
+    "slopes": lambda fit, rows: str(fit.slopes("x", data=rows)),
+    "ratio": lambda fit, rows: (fit.mle.combination("x / sigma"), fit.posterior.combination("1/x")),
+    "invert": lambda fit, rows: (str(fit.invert(rows, "x")), str(fit.invert(0, "x", prior="0+-1"))),
+    "population": lambda fit, rows: fit.predict(rows, groups=False, keep="g"),
     "robust": lambda fit, rows: str(fit.with_errors("HC3", rows)),
 }
 
@@ -86,6 +91,7 @@ def test_a_call_gives_a_result_or_a_reason(seed):
     function, arguments, _, calls = drawn(seed)
     with warnings.catch_warnings(), suppress(pf.PriorfitError):
         warnings.simplefilter("error", RuntimeWarning)
+        warnings.simplefilter("ignore", pf.ExtrapolationWarning)
         fit = function(**arguments)
         for call in [explains_what_is_missing, *map(CALLS.get, calls)]:
             with suppress(pf.PriorfitError):

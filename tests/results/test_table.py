@@ -56,7 +56,7 @@ def test_what_does_not_exist_is_null_in_json(rows):
         (lambda d: Normal(0, -1), "must be positive"),
         (lambda d: Normal(np.nan, 1), "finite number"),
         (lambda d: fit("y ~ x", d, priors={"xx": Normal(0, 1)}), "Did you mean 'x'"),
-        (lambda d: fit("y ~ g", d, priors={"g[c]": Normal(0, 1)}), r"Did you mean 'g\[T.c\]'"),
+        (lambda d: fit("y ~ g", d, priors={"g[T.cc]": Normal(0, 1)}), r"Did you mean 'g\[T.c\]'"),
         (lambda d: fit("y ~ x", d, priors={"x": (0, 1)}), "Normal"),
         (lambda d: fit("y ~ 1", d, priors=Normal(0, 1)), "no slopes"),
         (lambda d: fit("y ~ x", d, sigma=0), "positive number"),

@@ -196,7 +196,9 @@ class Integrated(Posterior):
     @property
     def _rivals(self) -> Floats:
         """x at the peaks that are high enough to matter."""
-        return np.array([each.x for each in self.density.peaks if each.value < self.best.value + 4])
+        return np.array(
+            [each.x for each in self.density.peaks if each.value <= self.best.value + 4]
+        )
 
     @property
     def parameters_at_peaks(self) -> Floats:

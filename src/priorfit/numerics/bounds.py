@@ -88,6 +88,11 @@ def box_step(
         back = np.where(still, -np.inf, np.minimum(a, b)).max(axis=1)
         forth = np.where(still, np.inf, np.maximum(a, b)).min(axis=1)
         now = (z * in_z).sum(axis=1)
-        step = (truncated_normal(now + back, now + forth, random) - now)[:, None]
+        step = truncated_normal(now + back, now + forth, random) - now
+        # So far into a tail that difference is rounding, and the tail is exponential.
+        if (far := np.abs(rates := np.clip(0, now + back, now + forth)) > 1e5).any():
+            beyond = random.standard_exponential(far.sum()) / rates[far]
+            step[far] = np.where(rates > 0, back, forth)[far] + beyond
+        step = step[:, None]
         x, z = np.clip(x + step * in_x, *bounds), z + step * in_z
     return x

@@ -183,17 +183,22 @@ def normalised(log_weights: Floats) -> Floats:
 
 
 def sample_density(
-    log_density: LogDensity, peaks: Sequence[Peak], wanted: float, most: int
+    log_density: LogDensity, peaks: Sequence[Peak], wanted: float, most: int, spare: float = 0
 ) -> Cloud | None:
-    """Add points until `wanted` are effective or `most` are spent. None if all have no density."""
+    """Add points until `wanted` are effective or `most` are spent. None if all have no density.
+
+    A density that the proposal fits badly may hide mass in a funnel. Up to `spare` points then
+    seek three times as many, and some follow a flatter copy of it, which leads along such funnels.
+    """
     d = len(peaks[0].centre)
     proposal, count = list(peaks), int(min(128 * d + 128 * len(peaks), most // 4))
     points, heights, proposed = np.empty((0, d)), np.empty(0), np.empty(0)
-    used: list[Peak] = []  # each with the log of its number of points
+    used, fringe = list[Peak](), list[Peak]()  # the first, with the log of its number of points
     while True:
-        shares = normalised(np.array([part.log_mass for part in proposal]))
+        both = [*proposal, *(part._replace(log_mass=part.log_mass - 0.35) for part in fringe)]
+        shares = normalised(np.array([part.log_mass for part in both]))
         counts = np.maximum((shares * count / 2).round(), 8).astype(int) * 2
-        parts = [p._replace(log_mass=np.log(n)) for p, n in zip(proposal, counts, strict=True)]
+        parts = [p._replace(log_mass=np.log(n)) for p, n in zip(both, counts, strict=True)]
         new = np.vstack([student_points(p, counts[i], len(used) + i) for i, p in enumerate(parts)])
         used += parts
         # Each point is weighed against all the proposals together, which bounds its weight.
@@ -206,11 +211,16 @@ def sample_density(
         ratios = heights - proposed
         weights = normalised(ratios)
         effective = 1 / float(weights @ weights)
-        if effective >= wanted or len(points) >= most:
+        efficiency = effective / len(points)
+        awkward = efficiency < 0.3 and len(points) < spare
+        goal = 3 * wanted if awkward and effective >= wanted / 3 else wanted
+        if effective >= goal or len(points) >= most:
             kept = weights > 1e-15
             return Cloud(points[kept], weights[kept], log_sum(ratios))
-        proposal = _refitted(points, ratios, proposal, effective / len(points))
-        needed = 1.1 * (wanted - effective) / max(effective / len(points), 0.5)
+        proposal = _refitted(points, ratios, proposal, efficiency)
+        if awkward:
+            fringe = _refitted(points, 0.4 * heights - proposed, fringe or proposal, efficiency)
+        needed = 1.1 * (goal - effective) / max(efficiency, 0.5)
         count = int(np.clip(needed, len(points) / 3, min(3 * len(points), most - len(points) + 16)))
 
 

@@ -46,7 +46,7 @@ def integrate(
         if (found and found.converged) or not can_sample:
             return found
     counted = _Counted(log_density, bounds)
-    cloud = sample_density(counted, peaks, wanted, affordable)
+    cloud = sample_density(counted, peaks, wanted, affordable, _QUICK / work)
     return Integral(cloud, cloud.effective >= wanted / 2, counted.count) if cloud else found
 
 

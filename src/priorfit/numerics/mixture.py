@@ -118,7 +118,8 @@ class Marginals:
 def _smoothed(draws: Floats, weights: Floats, values: Floats) -> Floats:
     """Smooth draws, counting only the part of each kernel that lies within their range."""
     even = weighted_quantiles(draws, weights, ((np.arange(2000) + 0.5) / 2000).tolist())
-    width = (even[1500] - even[500]) * (weights @ weights) ** 0.2
+    spread = even[1500] - even[500] or np.ptp(draws) or 1e-15 * abs(draws[0]) + 1e-100
+    width = spread * (weights @ weights) ** 0.2
     found = _density(np.full(len(even), 1 / len(even)), even, np.full(len(even), width), values)
     low, high = draws.min(), draws.max()
     inside = ndtr((high - values) / width) - ndtr((low - values) / width)

@@ -70,7 +70,7 @@ def scatter_notes(model: Model) -> Iterator[str]:
 def _scatter(model: Model, sigma: float) -> Scatter | None:
     if not model.term:
         return _of_squares(model.fit.rss[0] / sigma**2, int(model.fit.df[0]))
-    if model.too_little:
+    if model.too_little or model.term.likelihood:
         return None
     if isinstance(model.term, Groups):
         return _within_groups(model, model.term, sigma)

@@ -44,7 +44,7 @@ class Fingerprint(NamedTuple):
                     mix += ((sums - own * offsets[y]) / sds[y]) ** 2 @ (1 / own) / weight
         kept = [y, *range(1, min(y, _COLUMNS))]
         moments = tuple(means[kept].tolist()), tuple(sds[kept].tolist())
-        return cls(int(summary.count[0]), float(weight), *moments, float(mix), len(cells))
+        return cls(math.ceil(summary.count[0]), float(weight), *moments, float(mix), len(cells))
 
     def matches(self, other: "Fingerprint") -> bool:
         return (
