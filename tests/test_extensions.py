@@ -14,9 +14,8 @@ from scipy.optimize import minimize
 import priorfit as pf
 from priorfit.errors import EstimateError, PriorError
 from priorfit.likelihoods.likelihood import Likelihood
-from priorfit.model.reweighting import link_model
-from priorfit.priors.kernel import Basic
-from priorfit.priors.kernels import Stationary
+from priorfit.model.link import link_model
+from priorfit.priors.kernels import Basic, Stationary
 from priorfit.priors.positive import Positive
 from priorfit.priors.prior import Symmetric
 from priorfit.priors.text import parse_kernel, parse_prior

@@ -30,11 +30,10 @@ from priorfit.priors.assignment import (
     parts,
     solved_together,
 )
-from priorfit.priors.kernel import Kernel
+from priorfit.priors.kernels import Kernel
 from priorfit.priors.prior import Prior
 from priorfit.priors.text import is_prior, parse_kernel
 from priorfit.results.robust import Errors
-from priorfit.scan.groups import tally_each, tally_groups
 from priorfit.scan.inputs import (
     Data,
     FilePath,
@@ -46,7 +45,14 @@ from priorfit.scan.inputs import (
     source_for,
     with_arrays,
 )
-from priorfit.scan.passes import tally_source, with_dot, with_fixed_states, with_states
+from priorfit.scan.passes import (
+    tally_each,
+    tally_groups,
+    tally_source,
+    with_dot,
+    with_fixed_states,
+    with_states,
+)
 from priorfit.scan.tally import Account, Tally, with_absorbable
 from priorfit.summary.rows import Rows
 from priorfit.summary.summarise import NotFiniteError, summarise

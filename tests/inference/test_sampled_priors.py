@@ -19,7 +19,7 @@ from priorfit import (
     mean,
 )
 from priorfit.inference import gibbs
-from priorfit.numerics.chains import diagnose
+from priorfit.inference.gibbs import diagnose
 
 
 def correlated(n, p, rho, seed=0):

@@ -13,7 +13,7 @@ from scipy.special import expit
 import priorfit as pf
 from priorfit.errors import DataError, EstimateError
 from priorfit.likelihoods.logistic import Logistic
-from priorfit.model.reweighting import link_model
+from priorfit.model.link import link_model
 
 
 def logistic(formula, data, priors=None):

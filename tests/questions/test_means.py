@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from priorfit import Normal, PriorfitError, fit, gp, load, merge
-from priorfit.questions.tukey import tukey_p
+from priorfit.questions.means import tukey_p
 from priorfit.report.style import rendered
 
 CASES = json.loads((Path(__file__).parents[1] / "data" / "r_emmeans.json").read_text())

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 from priorfit import Normal, fit
 from priorfit.inference.posterior import State
-from priorfit.results.group_lines import GroupLines
+from priorfit.results.effects import GroupLines
 
 
 @pytest.fixture(scope="module")

@@ -134,7 +134,7 @@ def test_without_its_group_a_reading_is_from_a_new_one():
 
 
 def test_rows_of_unknowns_are_each_inverted():
-    rows = standards() | {"g": list("ababababab") + ["a"]}
+    rows = standards() | {"g": list("abababababa")}
     line = fit("y ~ x + g", rows)
     new = pd.DataFrame(
         {"y": [2, np.nan, 4, 4.2], "g": list("aabb"), "id": list("ppqq")}, [9, 8, 7, 6]

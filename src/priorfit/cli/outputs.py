@@ -18,9 +18,9 @@ from priorfit.cli.options import Output, RowWork
 from priorfit.data.output import table_format, write_tables
 from priorfit.data.source import Source
 from priorfit.errors import DataError, EstimateError
-from priorfit.fits.archive import is_saved_fit
 from priorfit.fits.fit import Fit
 from priorfit.fits.groups import GroupFits
+from priorfit.fits.storage import is_saved_fit
 from priorfit.fits.table import FORMATS, FitTable
 from priorfit.numerics import Floats
 from priorfit.numerics.digits import percent, with_interval

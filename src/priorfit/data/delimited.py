@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from priorfit.data.columns import Origin, Piece, Place, Raw
-from priorfit.data.lines import LONGEST_ROW, Header, Lines, extent, find_header, split_row
+from priorfit.data.lines import LONGEST_ROW, Header, LineReader, extent, find_header, split_row
 from priorfit.data.names import locate
 from priorfit.data.options import File, option
 from priorfit.data.readings import MISSING_NUMBER, trimmed
@@ -30,7 +30,7 @@ class Block:
 
 
 def blocks(
-    lines: Lines, data: bytearray, size: int, header: Header, file: File, stray_quotes: bool
+    lines: LineReader, data: bytearray, size: int, header: Header, file: File, stray_quotes: bool
 ) -> Iterator[Block]:
     """Yield the rows in `data`, which follows the header, and then the rest of the lines."""
     first_row = header.row + 1
@@ -232,7 +232,7 @@ class Delimited:
 
     stray_quotes = True  # whether the text may have quotes that were not meant to enclose a cell
 
-    def __init__(self, lines: Lines, expected: Sequence[str], file: File) -> None:
+    def __init__(self, lines: LineReader, expected: Sequence[str], file: File) -> None:
         self.lines, self.file = lines, file
         source = lines.source
         data = lines.read(BLOCK_SIZE)

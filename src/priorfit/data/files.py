@@ -28,7 +28,7 @@ import pyarrow.compute as pc
 from priorfit.data.columns import CHUNK_VALUES, Origin, Piece, Place, Raw
 from priorfit.data.delimited import BLOCK_SIZE, Delimited
 from priorfit.data.frames import Frame, pandas_roles, raw_column
-from priorfit.data.lines import Lines
+from priorfit.data.lines import LineReader
 from priorfit.data.names import folded, locate
 from priorfit.data.options import File, option
 from priorfit.data.readings import duration_note
@@ -227,7 +227,7 @@ def open_format(stream: BinaryIO, expected: Sequence[str], file: File, source: s
         return Worksheet(stream, expected, file, source)
     if endings[-1] in _DECOMPRESSORS and len(endings) > 1:
         stream = _DECOMPRESSORS[endings.pop()](stream)
-    lines = Lines(stream, file.encoding, source)
+    lines = LineReader(stream, file.encoding, source)
     if endings[-1] in ("jsonl", "ndjson", "json"):
         return JsonLines(lines, file)
     return Delimited(lines, expected, file)
@@ -281,7 +281,7 @@ class Worksheet(Delimited):
             ) from None
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerows(map(_cell, row) for row in rows)
-        lines = Lines(io.BytesIO(text.getvalue().encode()), "utf-8", source)
+        lines = LineReader(io.BytesIO(text.getvalue().encode()), "utf-8", source)
         super().__init__(lines, expected, replace(file, separator=","))
         below = rows[self.header.row : self.header.row + 1000]
         self.timed = {
@@ -347,7 +347,7 @@ def _cell(value: object) -> str:
 class JsonLines:
     """One JSON object per line. The first block names the columns; an absent key is missing."""
 
-    def __init__(self, lines: Lines, file: File) -> None:
+    def __init__(self, lines: LineReader, file: File) -> None:
         self.lines, self.file, self.source = lines, file, lines.source
         self.row = 1
         self.first = self._block()

@@ -17,7 +17,7 @@ from priorfit.errors import DataError
 LONGEST_ROW = 64 << 20  # bytes
 
 
-class Lines:
+class LineReader:
     def __init__(self, stream: BinaryIO, encoding: str, source: str) -> None:
         if codecs.lookup(encoding).name not in ("utf-8", "utf-8-sig"):
             stream = codecs.EncodedFile(stream, "utf-8", encoding)

@@ -8,7 +8,7 @@ import numpy as np
 
 from priorfit.data.columns import Chunk
 from priorfit.design.expressions import Applied, Column, Expression, Transformed
-from priorfit.design.transforms import Scale, State
+from priorfit.design.transforms import Standardise, State
 from priorfit.numerics import Floats
 
 # For each function, its derivative in each argument. Comparisons and // are flat.
@@ -58,7 +58,7 @@ def derivative(node: Expression, column: str, chunk: Chunk, states: Mapping[str,
 
 def _of_transform(node: Transformed, x: Floats, state: State) -> Floats:
     """Bases are piecewise polynomials, whose central differences are good to about 1e-10."""
-    if isinstance(node.transform, Scale):
+    if isinstance(node.transform, Standardise):
         return np.full((len(x), 1), 1 / state["scale"][0])
     if knots := state.get("knots"):
         step = _STEP * (knots[-1] - knots[0])

@@ -124,7 +124,7 @@ class Transform(ABC, Generic[Sketch]):
 
 
 @dataclass(frozen=True)
-class Scale(Transform[GaussRule]):
+class Standardise(Transform[GaussRule]):
     center: bool | float = True
     scale: bool | float = True
     ddof: float = 1
@@ -357,8 +357,8 @@ def _check_whole(name: str, value: object, least: int) -> None:
 
 
 TRANSFORMS: dict[str, Callable[..., Transform[Any]]] = {
-    "center": lambda: Scale(scale=False),
-    "scale": Scale,
+    "center": lambda: Standardise(scale=False),
+    "scale": Standardise,
     "poly": Poly,
     "bs": BasisSpline,
     "cr": NaturalSpline,

@@ -1,6 +1,12 @@
-"""What a saved fit holds."""
+"""The saved form of a fit: a zip archive of one header and some arrays."""
 
+import json
+import math
 import os
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from typing import Any, get_args
 
@@ -8,10 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from priorfit.data.columns import Chunk, Kind, Labels, Origin, Place
+from priorfit.data.output import replacing
 from priorfit.design.design import Design
 from priorfit.design.formula import Formula, parse, plain_formula
 from priorfit.design.limits import MOST_COLUMNS
-from priorfit.fits.archive import Archive, reading_archive, require, write_archive
+from priorfit.errors import DataError
 from priorfit.inference.sandwich import Robust
 from priorfit.model.model import Model
 from priorfit.model.process import Process, Resolution
@@ -20,7 +27,7 @@ from priorfit.model.survey import mean_formula
 from priorfit.numerics.double import Double
 from priorfit.numerics.sparse import Sparse, summed
 from priorfit.priors.assignment import Named, Sigma, by_name, checked_sigma
-from priorfit.priors.kernel import checked_setting
+from priorfit.priors.kernels import checked_setting
 from priorfit.priors.prior import Prior
 from priorfit.priors.text import parse_kernel, parse_prior, require_spelling
 from priorfit.scan.fingerprints import Fingerprint, Unweighted
@@ -30,6 +37,85 @@ from priorfit.solvers.kernel import Observations
 from priorfit.summary.levels import LevelSums
 from priorfit.summary.rows import Cell
 from priorfit.summary.summary import Summary
+
+FORMAT, VERSION = "priorfit", 2
+_HEADER = "fit.json"
+_LARGEST_PACKED_HEADER = 64 << 20  # a larger one is stored as it is, so no small file inflates more
+_TYPES = {"f64": "<f8", "i64": "<i8"}
+
+
+class _NewerError(Exception):
+    pass
+
+
+def write_archive(
+    path: str | os.PathLike[str], header: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]
+) -> None:
+    """The ending of each array's name, .f64 or .i64, gives its type."""
+    whole = {"format": FORMAT, "version": VERSION, **header}
+    members = {_HEADER: json.dumps(whole, allow_nan=False).encode()}
+    members |= {name: own.astype(_TYPES[name[-3:]]).tobytes() for name, own in arrays.items()}
+    with replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
+        for name, content in members.items():  # with no date, equal fits give equal files
+            large = name == _HEADER and len(content) > _LARGEST_PACKED_HEADER
+            method = zipfile.ZIP_STORED if large else zipfile.ZIP_DEFLATED
+            archive.writestr(zipfile.ZipInfo(name), content, method, 1)
+
+
+def is_saved_fit(path: str | os.PathLike[str]) -> bool:
+    """Say whether a file begins as a saved fit does, even if the rest is damaged."""
+    with open(path, "rb") as stream:
+        start = stream.read(30 + len(_HEADER))
+    return start.startswith(b"PK") and start.endswith(_HEADER.encode())
+
+
+class Archive:
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self.archive = archive
+        most = max(_LARGEST_PACKED_HEADER, archive.getinfo(_HEADER).compress_size)
+        with archive.open(_HEADER) as member:
+            self.header = json.loads(member.read(most))
+        require(self.header["format"] == FORMAT and self.header["version"] >= 1)
+        if self.header["version"] > VERSION:
+            raise _NewerError(self.header["version"])
+
+    def array(self, name: str, *shape: int) -> NDArray[Any]:
+        """Read an array whose shape the header gives."""
+        size = 8 * math.prod(shape)
+        require(self.archive.getinfo(name).file_size == size)
+        with self.archive.open(name) as member:
+            values = np.frombuffer(member.read(size), _TYPES[name[-3:]]).reshape(shape)
+        require(np.isfinite(values).all())
+        return values.astype(values.dtype.newbyteorder("="))
+
+
+@contextmanager
+def reading_archive(path: str | os.PathLike[str]) -> Iterator[Archive]:
+    """Yield an opened file. A failure here, or in the first use of its contents, blames it."""
+    try:
+        with zipfile.ZipFile(os.path.expanduser(path)) as archive:
+            yield Archive(archive)
+    except _NewerError as error:
+        raise DataError(
+            f"{path} has format version {error}, and this priorfit reads up to version {VERSION}. "
+            "Upgrade priorfit to open this newer file."
+        ) from None
+    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
+        raise DataError(f"Cannot open {path}: {error.strerror}. Check the path.") from None
+    except (
+        *(zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError),  # not a whole archive
+        *(LookupError, TypeError, ValueError, AttributeError, ArithmeticError),  # not our contents
+    ) as error:
+        raise DataError(
+            f"{path} is not a saved priorfit fit, or it is truncated or damaged. "
+            "Use a file written by Fit.save or --save, or copy it again."
+        ) from error
+
+
+def require(condition: object) -> None:
+    if not condition:
+        raise ValueError("the contents are inconsistent")
+
 
 Contents = tuple[dict[str, Any], dict[str, NDArray[Any]]]  # a header, and arrays by name
 

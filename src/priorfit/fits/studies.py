@@ -22,10 +22,10 @@ from priorfit.studies.curve import Curve, Span
 from priorfit.studies.densities import Densities, Forest
 from priorfit.studies.inspection import Inspection, keep_rows
 from priorfit.studies.plan import Plan
+from priorfit.studies.pooling import Shrinkage
 from priorfit.studies.report import held_rows, main_study, report_page
 from priorfit.studies.risk import Risk
 from priorfit.studies.sensitivity import Sensitivity
-from priorfit.studies.shrinkage import Shrinkage
 from priorfit.studies.study import Coefficient, Quantity, points_for
 
 

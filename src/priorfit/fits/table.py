@@ -14,9 +14,9 @@ import pyarrow as pa
 
 from priorfit.data.output import replacing, write_csv
 from priorfit.errors import DataError, suggestion
+from priorfit.fits.comparison import difference
 from priorfit.fits.fit import Fit
 from priorfit.report.sheet import Sheet, latex, markdown, number
-from priorfit.results.same_rows import difference
 from priorfit.results.table import json_ready
 
 _QUANTITIES = ["mle", "se", "p", "map", "sd", "lower", "upper"]

@@ -1,12 +1,12 @@
-"""Tests of the residuals for normality, equal variance and independence, from sums that merge."""
+"""Tests of the residuals: their distribution, variance, order, curvature and outliers."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
-from scipy.special import chdtrc, ndtr
+from scipy.special import betainc, chdtrc, ndtr
 
-from priorfit.numerics import Floats
+from priorfit.numerics import Floats, Ints
 
 EXACT_ROWS = 300  # up to here, Durbin-Watson's p-value is exact
 
@@ -139,3 +139,115 @@ def _neighbours(before: Floats, after: Floats) -> Floats:
     shared = np.einsum("i,i", before[2] * (before[1] == after[1]), after[2])
     hat = np.einsum("ji,ji", before[3:], after[3:]) + shared
     return np.array([np.einsum("i,i", before[0], after[0]), hat])
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class CurvatureSums:
+    """Of weighted rows with the model's columns u, the candidates z and the residuals e."""
+
+    products: Floats  # of [u, z, e]
+    by_level: Floats  # (1 + u + z, levels): the weighted sums of [1, u, z] in one factor
+    candidates: int
+
+    @classmethod
+    def of(
+        cls, columns: Floats, candidates: int, root: Floats, level: Ints | None, levels: int
+    ) -> "CurvatureSums":
+        """`columns` has the rows [u, z, e], each times the root weight."""
+        by_level = np.empty((len(columns), 0))
+        if level is not None:
+            by_level = np.array(
+                [np.bincount(level, own * root, levels) for own in (root, *columns[:-1])]
+            )
+        return cls(columns @ columns.T, by_level, candidates)
+
+    def merge(self, other: "CurvatureSums") -> "CurvatureSums":
+        sums = self.products + other.products, self.by_level + other.by_level
+        return CurvatureSums(*sums, self.candidates)
+
+    def explained(self, pooling: float) -> Floats:
+        """Return (z'e)^2 / z'Mz: the sum of squares that each candidate would explain.
+
+        M takes out u and the factor's effects, whose prior has the precision `pooling` in rows.
+        A candidate that the model already spans gets NaN.
+        """
+        weights, sums = self.by_level[0], self.by_level[1:]
+        whole, split = self.products[:-1, :-1], len(self.products) - 1 - self.candidates
+        scale = np.maximum(np.diag(whole), 1e-300) ** -0.5
+        within = whole - (sums / np.maximum(weights + pooling, 1e-300)) @ sums.T
+        within = within * scale[:, None] * scale
+        values, vectors = np.linalg.eigh(within[:split, :split])
+        real = values > 1e-10
+        whitening = vectors[:, real] / np.sqrt(values[real])
+        taken, with_e = within[split:, :split] @ whitening, self.products[-1, :-1] * scale
+        left = np.diag(within)[split:] - (taken**2).sum(axis=1)
+        scores = with_e[split:] - taken @ (with_e[:split] @ whitening)
+        return scores**2 / np.where(left > 1e-9, left, np.nan)
+
+
+def largest_of(share: float, df: float, count: float) -> tuple[float, float]:
+    """Return |t| and p for the largest of `count` shares, each one of `df` degrees of freedom.
+
+    One such share of the residual sum of squares is Beta(1/2, (df - 1) / 2). The p-value is
+    Bonferroni's.
+    """
+    left = 1 - share
+    if left < 1e-13:
+        return np.inf, 0.0
+    return np.sqrt((df - 1) * share / left), min(count * betainc((df - 1) / 2, 0.5, left), 1.0)
+
+
+Name = TypeVar("Name")
+
+MOST = 10
+_LATER = 0.1  # the part of the test's level that goes to the rows after the first
+
+
+class Verdict(NamedTuple):
+    t: float  # the largest studentised residual
+    p: float
+    rows: list[int]  # of the suspects, worst first
+
+
+def largest(sizes: Floats) -> Ints:
+    return np.argpartition(-sizes, min(MOST, len(sizes) - 1))[:MOST]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Suspects(Generic[Name]):
+    rows: Floats  # a column for each, as `ResidualSums.first` is
+    spare: Floats  # 1 - leverage, which is each residual's variance
+    names: list[Name]
+
+    def merge(self, later: "Suspects[Name]") -> "Suspects[Name]":
+        rows, spare = np.hstack([self.rows, later.rows]), np.append(self.spare, later.spare)
+        at, names = largest(rows[0] ** 2 / spare), self.names + later.names
+        return Suspects(rows[:, at], spare[at], [names[i] for i in at])
+
+    def test(self, total: float, n: int, df: int, steps: int, level: float) -> Verdict:
+        """Leave out the worst row, again and again, since two outliers can hide each other.
+
+        `total` is the residual sum of squares. Leaving a row out conditions the other residuals
+        on its own, so a row that only suffered from its pull is not blamed.
+        """
+        e, cov = self.rows[0].copy(), -hat_matrix(self.rows)
+        np.fill_diagonal(cov, self.spare)
+        order, tests, least = [], [], 1e-12 * total
+        for step in range(min(steps, len(e))):
+            gains = e**2 / np.where(np.diag(cov) > 1e-9, np.diag(cov), np.inf)
+            if total <= least or not gains.any():
+                break
+            worst = int(gains.argmax())
+            part = _LATER / (steps - 1) if step else 1 - _LATER * (steps > 1)
+            tests.append(largest_of(gains[worst] / total, df - step, (n - step) / part))
+            pull = cov[worst] / cov[worst, worst]
+            e, cov = e - pull * e[worst], cov - np.outer(pull, cov[worst])
+            total -= gains[worst]
+            # Of a level's only two rows, either may be the wrong one.
+            twins = (gains > (1 - 1e-6) * gains[worst]) & (np.diag(cov) < 1e-9)
+            order.append(np.flatnonzero(twins).tolist())
+        if not tests:
+            return Verdict(np.nan, np.nan, [])
+        count = max((i + 1 for i, (_, p) in enumerate(tests) if p < level), default=0)
+        t, p = min(tests[: max(count, 1)], key=lambda test: test[1])
+        return Verdict(t, p, [row for rows in order[:count] for row in rows])

@@ -7,11 +7,11 @@ drawn together, so correlated columns do not slow the mixing.
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import ndtri
 
 from priorfit.inference.target import Span, States, Target, solved
 from priorfit.numerics import Floats
 from priorfit.numerics.bounds import box_step
-from priorfit.numerics.chains import diagnose
 from priorfit.numerics.parallel import serial_blas
 
 SEED = 0
@@ -171,3 +171,31 @@ class _Chains:
             theta[:, own] = inside
             self.mean = theta
         self.theta = theta
+
+
+def diagnose(draws: Floats) -> tuple[Floats, Floats]:
+    """Return R-hat and the bulk effective sample size of each of draws (k, chains, steps)."""
+    half = draws.shape[2] // 2
+    split = draws[:, :, -2 * half :].reshape(len(draws), -1, half)
+    total = split[0].size
+    scores = ndtri((np.arange(1, total + 1) - 0.375) / (total + 0.25))
+    found = np.empty((2, len(draws)))
+    for i, values in enumerate(split):
+        normal = np.empty(total)
+        normal[np.argsort(values, axis=None)] = scores
+        chains = normal.reshape(values.shape)
+        within, pooled = _variances(chains)
+        # The size of a score shows chains that agree in location but not in spread.
+        r_hat = max(pooled / within, np.divide(*_variances(np.abs(chains))[::-1])) ** 0.5
+        spectrum = np.abs(np.fft.rfft(chains - chains.mean(axis=1, keepdims=True), 2 * half)) ** 2
+        covariance = np.fft.irfft(spectrum.mean(axis=0))[: half // 2 * 2] / half
+        pairs = (1 - (within - covariance) / pooled).reshape(-1, 2).sum(axis=1)
+        # Geyer's rule: sums of adjacent autocorrelations are positive and falling.
+        time = 2 * np.maximum(np.minimum.accumulate(pairs), 0).sum() - 1
+        found[:, i] = r_hat, total / max(time, 1 / np.log10(total))
+    return found[0], found[1]
+
+
+def _variances(chains: Floats) -> tuple[float, float]:
+    within, steps = chains.var(axis=1, ddof=1).mean(), chains.shape[1]
+    return within, within * (steps - 1) / steps + chains.mean(axis=1).var(ddof=1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +17,7 @@ from priorfit.numerics.mixture import Marginals
 from priorfit.numerics.parallel import serial_blas
 from priorfit.numerics.search import Minimum
 from priorfit.priors.prior import Unit
+from priorfit.solvers.link import LinkSolver
 
 _LOST = (
     "The posterior cannot be computed, because the priors and the rows are on very different "
@@ -257,3 +259,37 @@ def _variances(loadings: Floats, roots: Floats) -> Floats:
     step = max(4_000_000 // max(loadings.size, 1), 1)
     runs = (loadings @ roots[start : start + step] for start in range(0, len(roots), step))
     return np.concatenate([np.einsum("krm,krm->kr", run, run) for run in runs]).T
+
+
+class Points(Integrated):
+    """Nodes without variance smooth nothing, so a few cannot stand for all: each point is one."""
+
+    def __init__(self, density: Density) -> None:
+        assert isinstance(density.solver, LinkSolver)
+        self.solver = density.solver.aligned(density.beliefs.normal)
+        super().__init__(replace(density, solver=self.solver))
+
+    @cached_property
+    def nodes(self) -> tuple[Nodes, Floats]:
+        cloud = self.integral.cloud
+        u, ones = self.solver.whitened(cloud.points), np.ones(len(cloud.points))
+        return Nodes(cloud.points, np.log(ones), u, np.zeros(u.shape), ones, ones), cloud.weights
+
+    @property
+    def nodes_per_row(self) -> int:
+        return len(self.nodes[1])
+
+    def states(self) -> Iterable[State]:
+        nodes, weights = self.nodes
+        return [State(self.state_at_mode.solver, weights, nodes.means, None)]
+
+    def marginals(self, combined: Floats, noise: Floats | None = None) -> Marginals:
+        return replace(super().marginals(combined), sds=None)
+
+    def mean_variances(self, rows: Floats | None, unit: Unit) -> Floats:
+        """No parameter is held, so this is all of the variance."""
+        cov = self.covariance()[:-1, :-1]
+        return np.diag(cov if rows is None else rows @ cov @ rows.T)[None]
+
+    def paired(self, nodes: Floats, at: Ints, random: np.random.Generator) -> Floats:
+        return self.solver.components(nodes[at])

@@ -19,7 +19,7 @@ _DRAWS = 1000
 _STEPS = 200
 
 
-class Rows(NamedTuple):
+class Counts(NamedTuple):
     """The likelihood that the MAP maximises is RSS^(-total / 2), and the least RSS has `df`."""
 
     total: int
@@ -45,7 +45,7 @@ def closed_form(
 
 
 def simulated(
-    rows: Rows, parts: Diagonalised, prior: Gaussian, j: int, sigma: float, truths: Floats
+    rows: Counts, parts: Diagonalised, prior: Gaussian, j: int, sigma: float, truths: Floats
 ) -> tuple[Floats, Floats]:
     """Simulate the MAP under normal priors with sigma unknown. No column may be aliased."""
     k = parts.informed
@@ -66,7 +66,7 @@ def simulated(
 
 
 def simulated_alone(
-    rows: Rows, prior: Univariate, unit: float, sigma: float, known: bool, truths: Floats
+    rows: Counts, prior: Univariate, unit: float, sigma: float, known: bool, truths: Floats
 ) -> tuple[Floats, Floats]:
     """Simulate the MAP under any one prior. It lies between the MLE and the prior's centre.
 

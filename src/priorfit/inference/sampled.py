@@ -10,17 +10,16 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from priorfit.errors import EstimateError
-from priorfit.inference.bound_share import variance_left
 from priorfit.inference.density import Density, Nodes
 from priorfit.inference.gibbs import SEED, ChainDraws, run_chains
 from priorfit.inference.integrated import Integrated
-from priorfit.inference.node_target import NodeTarget
 from priorfit.inference.noise import has_mode
 from priorfit.inference.posterior import Draws, Given, Posterior, State
 from priorfit.inference.regimes import noise_tail
-from priorfit.inference.sigma_target import SigmaTarget
 from priorfit.inference.target import Target, find_peaks, solved
+from priorfit.inference.targets import NodeTarget, SigmaTarget
 from priorfit.numerics import Floats, Ints
+from priorfit.numerics.bounds import variance_left
 from priorfit.numerics.mixture import Marginals
 from priorfit.priors.beliefs import Beliefs
 from priorfit.priors.prior import Unit

@@ -14,19 +14,16 @@ from priorfit.errors import EstimateError, PriorError, listing
 from priorfit.inference import estimates
 from priorfit.inference.density import Density
 from priorfit.inference.exact import Exact
-from priorfit.inference.integrated import Integrated
-from priorfit.inference.node_target import stand_in_for
-from priorfit.inference.points import Points
+from priorfit.inference.integrated import Integrated, Points
 from priorfit.inference.posterior import Posterior
 from priorfit.inference.regimes import Regime, noise_tail, regimes, sigma_prior
-from priorfit.inference.robust_likelihood import RobustLikelihood
-from priorfit.inference.robust_posterior import RobustPosterior
+from priorfit.inference.robust import RobustLikelihood, RobustPosterior
 from priorfit.inference.sampled import NodeSampled, SigmaSampled
 from priorfit.inference.sandwich import Robust
+from priorfit.inference.targets import stand_in_for
 from priorfit.inference.wald import Satterthwaite, Wald
 from priorfit.model.groups import Groups
-from priorfit.model.regression import Lazy, Regression
-from priorfit.model.slips import refuse_slips
+from priorfit.model.regression import Lazy, Regression, refuse_slips
 from priorfit.model.term import Term
 from priorfit.numerics import Floats
 from priorfit.priors.assignment import (

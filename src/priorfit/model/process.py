@@ -26,7 +26,7 @@ from priorfit.priors.assignment import (
     keys_among,
     prior_key,
 )
-from priorfit.priors.kernel import Kernel, Setting, checked_setting
+from priorfit.priors.kernels import Kernel, Setting, checked_setting
 from priorfit.priors.prior import Univariate
 from priorfit.priors.text import read_if_text
 from priorfit.report.sheet import number

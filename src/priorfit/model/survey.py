@@ -15,11 +15,10 @@ from priorfit.errors import DataError, EstimateError, FormulaError
 from priorfit.model.approximation import approximate
 from priorfit.model.model import Model
 from priorfit.model.process import Process, inputs_of
-from priorfit.model.regression import Regression
-from priorfit.model.slips import refuse_slips
+from priorfit.model.regression import Regression, refuse_slips
 from priorfit.numerics import Floats
 from priorfit.priors.assignment import Priors, Sigma
-from priorfit.priors.kernel import Kernel
+from priorfit.priors.kernels import Kernel
 from priorfit.scan.passes import cleaned, tally_source
 from priorfit.scan.tally import Account, Tally
 from priorfit.solvers.covariance import Scales

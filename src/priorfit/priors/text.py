@@ -9,7 +9,7 @@ from typing import Any
 
 from priorfit.errors import PriorError, PriorfitError, suggestion
 from priorfit.priors import distributions, joint, kernels, positive  # noqa: F401 (they define the families)
-from priorfit.priors.kernel import Basic, Combined, Kernel
+from priorfit.priors.kernels import Basic, Combined, Kernel
 from priorfit.priors.prior import Prior, families
 
 _MATERNS = {"matern12": 0.5, "matern32": 1.5, "matern52": 2.5}

@@ -10,16 +10,14 @@ import numpy as np
 import pandas as pd
 
 from priorfit.data.source import Source
-from priorfit.inference import outliers
-from priorfit.inference.assumptions import Outcome, ResidualSums
-from priorfit.inference.curvature import largest_of
+from priorfit.inference import assumptions as outliers
+from priorfit.inference.assumptions import Outcome, ResidualSums, largest_of
 from priorfit.model.model import Model
 from priorfit.model.process import Process
 from priorfit.model.runs import Run
 from priorfit.numerics import Floats
 from priorfit.report.sheet import Sheet, number, probability
-from priorfit.results.residual_sums import FITTED, Examiner, Findings
-from priorfit.results.residuals import Residuals, projection_of
+from priorfit.results.residuals import FITTED, Examiner, Findings, Residuals, projection_of
 from priorfit.results.row_names import listed_rows
 from priorfit.results.scatter import scatter_notes
 

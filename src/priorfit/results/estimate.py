@@ -13,7 +13,7 @@ from priorfit.errors import EstimateError, suggestion
 from priorfit.inference.posterior import Draws
 from priorfit.model.model import Model
 from priorfit.numerics import Floats
-from priorfit.priors.kernel import checked_setting
+from priorfit.priors.kernels import checked_setting
 from priorfit.results.prediction import COLUMNS, Interval, is_noisy
 from priorfit.results.rows import RowMap, with_kept
 from priorfit.scan.inputs import Data, PerRow

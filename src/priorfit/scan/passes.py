@@ -1,17 +1,18 @@
 """The passes over a source: learning the design's transforms, and then summarising the rows."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from priorfit.data.columns import Chunk
+from priorfit.data.columns import Chunk, Request, combined
 from priorfit.data.names import folded, tidy
-from priorfit.data.source import Source
+from priorfit.data.source import Held, Source
 from priorfit.design.calls import tokenize
 from priorfit.design.cleaning import precisions, usable
 from priorfit.design.design import Design
@@ -19,15 +20,16 @@ from priorfit.design.encoding import Encoder
 from priorfit.design.expressions import Applied, HasLabel, Transformed, finite_values
 from priorfit.design.factors import lookalikes, natural_order
 from priorfit.design.formula import Grouped, columns_for_dot, parse
-from priorfit.design.limits import FEWEST_IDENTIFIERS, LARGEST_VALUE, check_levels
+from priorfit.design.limits import FEWEST_IDENTIFIERS, LARGEST_VALUE, check_groups, check_levels
 from priorfit.design.structure import shapes
-from priorfit.errors import DataError
-from priorfit.numerics import Flags
+from priorfit.errors import DataError, PriorfitError
+from priorfit.numerics import Flags, Ints
 from priorfit.scan.fingerprints import Fingerprint, Unweighted
 from priorfit.scan.tally import Account, LevelsSeen, Tally, merged
 from priorfit.summary.level_pass import Grouping, summarise_levels
 from priorfit.summary.rows import Rows
-from priorfit.summary.summarise import NotFiniteError, summarise
+from priorfit.summary.summarise import NotFiniteError, group_order, summarise, summarise_groups
+from priorfit.summary.summary import Summary
 
 
 def tally_source(design: Design, source: Source, earlier: Tally | None = None) -> Tally:
@@ -208,3 +210,75 @@ def _merged(first: _Sketches, second: _Sketches) -> _Sketches:
     if earlier and later:
         earlier = {label: sketch.merge(later[label]) for label, sketch in earlier.items()}
     return earlier or later, account.merge(other)
+
+
+NO_ROWS = "no usable rows"
+
+
+def tally_groups(design: Design, source: Source, by: Sequence[str]) -> Tally:
+    """Summarise every group in one pass. The design's transforms must need no rows."""
+    work = partial(_tally_groups_of, design, by)  # each piece costs time for every group in it
+    return source.in_long_runs().reduce(_requests(design, by), work, Tally.merge)
+
+
+def tally_each(
+    design: Design, source: Source, by: Sequence[str]
+) -> tuple[pd.Index, list[tuple[Design, Summary | str]], Account]:
+    """Hold the rows in memory, and learn and summarise each group apart, or say why not."""
+    held: dict[object, list[Chunk]] = {}
+    accounts = []
+    for chunk in source.map(_requests(design, by), lambda chunk: chunk):
+        keys = _keys(chunk, by)[1]
+        chunk, account = cleaned(design, chunk)
+        accounts.append(account)
+        codes, own = _keys(chunk, by)
+        for key in keys:
+            held.setdefault(key, [])
+        order, starts = group_order(codes, len(own))
+        for key, rows in zip(own, np.split(order, starts[1:-1]), strict=False):
+            if len(rows):
+                held[key].append(chunk.take(rows))
+    account = reduce(Account.merge, accounts)
+    if not any(held.values()):
+        raise account.no_rows()
+    results: list[tuple[Design, Summary | str]] = []
+    for chunks in held.values():
+        if not chunks:
+            results.append((design, NO_ROWS))
+            continue
+        try:
+            learnt = with_states(design, Held(chunks))
+            summary = tally_source(learnt, Held(chunks), Tally(None, account)).summary
+            results.append((learnt, NO_ROWS if summary is None else summary))
+        except PriorfitError as error:
+            results.append((design, str(error)))
+    return pd.Index(list(held), dtype=object, tupleize_cols=False), results, account
+
+
+def _requests(design: Design, by: Sequence[str]) -> list[Request]:
+    return list(dict.fromkeys([*design.requests({}), *((name, "keys") for name in by)]))
+
+
+def _tally_groups_of(design: Design, by: Sequence[str], chunk: Chunk) -> Tally:
+    codes, keys = _keys(chunk, by)  # before cleaning, so that a group with no usable row is known
+    keep, account = usable_rows(design, chunk)
+    declared = {
+        f"by {name}": chunk.labels[name].levels for name in by if chunk.labels[name].declared
+    }
+    account = replace(account, declared=declared)
+    if not keep.any():
+        return Tally(None, account, keys)
+    if not keep.all():
+        chunk, codes = chunk.take(keep), codes[keep]
+    rows, _, account = encoded(design, chunk, account, Account())
+    check_groups(len(keys), rows.shape[2] + sum(len(column.cells) for column in rows.coded))
+    return Tally(summarise_groups(rows, codes, len(keys)), account, keys)
+
+
+def _keys(chunk: Chunk, by: Sequence[str]) -> tuple[Ints, pd.Index]:
+    """Return each row's group, or -1, and the groups' keys: labels, or tuples of labels."""
+    columns = [chunk.labels[name] for name in by]
+    codes, table = combined(columns)
+    parts = [np.array(c.levels, dtype=object)[own] for c, own in zip(columns, table.T, strict=True)]
+    keys = parts[0] if len(by) == 1 else list(zip(*parts, strict=True))
+    return codes, pd.Index(keys, dtype=object, tupleize_cols=False)

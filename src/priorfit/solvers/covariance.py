@@ -13,7 +13,7 @@ import numpy as np
 from priorfit.errors import PriorError, suggestion
 from priorfit.numerics import Floats, Ints
 from priorfit.priors.assignment import prior_key
-from priorfit.priors.kernel import Basic, Combined, Hyperparameters, Kernel, Setting
+from priorfit.priors.kernels import Basic, Combined, Hyperparameters, Kernel, Setting
 from priorfit.priors.positive import LogNormal
 from priorfit.priors.prior import Univariate, on_positives
 from priorfit.solvers.solver import Scale

@@ -23,8 +23,7 @@ from priorfit.results.checks import Checks, checks_of
 from priorfit.results.estimate import generator
 from priorfit.results.posterior import PosteriorEstimate
 from priorfit.results.prediction import prior_draws_of_rows
-from priorfit.results.residual_sums import Examiner, Findings
-from priorfit.results.residuals import COLUMNS, Residuals, projection_of
+from priorfit.results.residuals import COLUMNS, Examiner, Findings, Residuals, projection_of
 from priorfit.studies.curve import Curve, Span, as_given
 
 SAMPLE = 20_000

@@ -18,11 +18,10 @@ from priorfit.results.notes import disagreement
 from priorfit.studies.convergence import Convergence
 from priorfit.studies.densities import Densities, Forest
 from priorfit.studies.inspection import Inspection, keep_held_rows, keep_rows
-from priorfit.studies.meta_analysis import MetaAnalysis
 from priorfit.studies.plan import Plan
+from priorfit.studies.pooling import MetaAnalysis, Shrinkage
 from priorfit.studies.risk import Risk
 from priorfit.studies.sensitivity import Sensitivity
-from priorfit.studies.shrinkage import Shrinkage
 from priorfit.studies.study import Coefficient, Component, Quantity, Study, by_interest, points_for
 
 _MOST_PICTURES = 6  # of a term

@@ -82,9 +82,9 @@ class Risk(Study):
 
     def _of_map(self, truths: Floats) -> tuple[Floats, Floats]:
         model, j = self.of.model, self.of.j
-        rows, sigma = risk.Rows(int(model.fit.count[0]), int(model.fit.df[0])), self.sigma
+        rows, sigma = risk.Counts(int(model.fit.count[0]), int(model.fit.df[0])), self.sigma
         if robust := model.robust_likelihood:
-            rows = risk.Rows(robust.peak_count, int(robust.fit.df[0]))
+            rows = risk.Counts(robust.peak_count, int(robust.fit.df[0]))
         if not isinstance(posterior := model.posterior.inner, Exact):
             assert self.of.prior
             unit, known = self._se / sigma, not self._estimated
