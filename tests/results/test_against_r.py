@@ -36,6 +36,7 @@ def fitted(case, **options):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.filterwarnings("ignore::priorfit.ExtrapolationWarning")
 def test_lm(name):
     case = CASES[name]
     result = fitted(case)

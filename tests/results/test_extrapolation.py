@@ -49,3 +49,8 @@ def test_commands(tmp_path):
     assert len(done.stdout.splitlines()) == 5
     assert "--allow-repeats" in run("update", saved, rows).stderr
     assert "80 rows" in run("update", saved, rows, "--allow-repeats").stdout
+
+
+def test_the_largest_of_skewed_fitted_rows_is_no_extrapolation():
+    x = np.random.default_rng(0).lognormal(0, 2, 5_000)
+    assert not fit("y ~ x", {"x": x, "y": np.log(x)}).extrapolation({"x": x}).any()

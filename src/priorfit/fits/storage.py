@@ -241,6 +241,10 @@ def _design(header: dict[str, Any], formula: Formula) -> tuple[Design, Account, 
         {name: (int(n), float(total)) for name, (n, total) in stored.get("totals", {}).items()},
         tuple(map(_fingerprint, stored.get("batches", ()))),
         _unweighted(stored["unweighted"]) if stored.get("unweighted") else None,
+        {
+            name: (int(n), float(a), float(b))
+            for name, (n, a, b) in stored.get("ranges", {}).items()
+        },
     )
     priors = {
         name if isinstance(name, str) else tuple(name): parse_prior(text)

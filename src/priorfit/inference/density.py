@@ -241,8 +241,14 @@ class Density(Surface):
         low, high = self.bounds
         values, vectors = np.linalg.eigh(peak.curvature)
         precision = vectors * np.maximum(np.abs(values), 0.25) @ vectors.T
-        cov = np.linalg.inv(precision + np.diag(12 / (high - low) ** 2))
-        return Peak(np.linalg.slogdet(cov)[1] / 2 - peak.value, peak.x, cov)
+        # At a limit the density falls away exponentially, with the mean and the sd 1 / rate.
+        inward, rates = (peak.x <= low) * 1.0 - (peak.x >= high), np.zeros(len(peak.x))
+        if len(at := np.flatnonzero(inward)):
+            falls = self.values(peak.x + 0.1 * np.diag(inward)[at]) - peak.value
+            rates[at] = np.clip(falls / 0.1, 0, 1e6)
+        cov = np.linalg.inv(precision + np.diag(12 / (high - low) ** 2 + rates**2))
+        centre = peak.x + cov @ (inward * rates)
+        return Peak(np.linalg.slogdet(cov)[1] / 2 - peak.value, centre, cov)
 
     def _hilltops(self, known: list[Minimum], count: int) -> list[Floats]:
         """Scout around the known peaks, for those that lie along a ridge and on no axis."""

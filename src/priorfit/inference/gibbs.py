@@ -62,7 +62,10 @@ def run_chains(target: Target) -> ChainDraws:
         next_cost = 2 * length * cost
         steady = sd_error < 1.25 / WANTED_DRAWS**0.5 or next_cost > _PATIENCE / 4
         plenty = (steady and not np.any(run.effective < WANTED_DRAWS)) or next_cost > _PATIENCE
-        if (run.converged and plenty) or next_cost > _MOST_WORK:
+        # R-hat's excess falls no faster than the chains grow, so some can be given up early.
+        reachable = 1 + 2 * (HIGHEST_R_HAT - 1) * _MOST_WORK / next_cost
+        stuck = next_cost > _PATIENCE and np.any(run.r_hat > reachable)
+        if (run.converged and plenty) or stuck or next_cost > _MOST_WORK:
             return run
         length *= 2
         if 2 * len(kept) * count > _MOST_KEPT * 4 / 3:

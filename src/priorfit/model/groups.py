@@ -271,7 +271,7 @@ class Groups(Term):
         if zero := [name for name, value in found if name.startswith("sd(") and value == 0]:
             yield (
                 f"! The MLE of {listing(zero)} collapses to zero: the groups differ no more than "
-                "by chance. The MAP and the posterior allow that they differ a little."
+                "by chance. The MAP and the posterior allow that they differ."
             )
         for each, (root,) in zip(self.factors, maximum.state.roots, strict=True):
             if root.any(axis=0).sum() < root.any(axis=1).sum() and not maximum.tied.any():

@@ -26,7 +26,7 @@ def _quantile(weights: Floats, means: Floats, sds: Floats, level: float) -> Floa
         return np.einsum("grk,gk->gr", values, weights)
 
     each = means + z * sds
-    with np.errstate(divide="ignore", invalid="ignore"):
+    with np.errstate(all="ignore"):  # a node without spread is a step
         precision = 1 / sds
 
         def excess(x: Floats) -> tuple[Floats, Floats]:

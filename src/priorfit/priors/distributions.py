@@ -147,7 +147,9 @@ def Between(lower: float, upper: float, probability: float = 0.95) -> Normal:
             "Between(5.8, 6.2, 0.95)."
         )
     middle = float((Decimal(repr(float(lower))) + Decimal(repr(float(upper)))) / 2)  # as typed
-    return Normal(middle, (upper - lower) / (2 * math.sqrt(2) * special.erfinv(probability)))
+    sd = (upper - lower) / (2 * math.sqrt(2) * special.erfinv(probability))
+    # Tables print in full what 15 digits hold, since that was typed. This was not.
+    return Normal(middle, math.nextafter(sd, math.inf) if float(f"{sd:.15g}") == sd else sd)
 
 
 class _HeavyTailed(Symmetric):

@@ -17,6 +17,11 @@ class Positive(Univariate):
 
     for_coefficients = False
 
+    @property
+    def bounds(self) -> tuple[float, float]:
+        low, high = super().bounds
+        return max(low, 0.0), high
+
     def enter(self, ledger: Ledger, members: list[int]) -> None:
         raise PriorError(f"{self!r} is no prior for a coefficient. Use Normal with lower=0.")
 

@@ -77,10 +77,10 @@ class Answer:
             value, lower, upper = (_number(row, key, 4) for key in (self._centre, "lower", "upper"))
             return f"{value} ({interval} {lower} to {upper})"
 
-        if len(self.numbers) == 1:
-            return f"{self.title}{f', for {names[0]}' if names[0] else ''}: {said(0)}."
         low, high = centre.idxmin(), centre.idxmax()
-        if np.ptp(centre) <= 1e-9 * np.abs(centre).max():
+        if len(rows) == 1:
+            return f"{self.title}{f', for {names[low]}' if names[low] else ''}: {said(low)}."
+        if len(rows) == len(names) and np.ptp(centre) <= 1e-9 * np.abs(centre).max():
             return f"{self.title}: {said(low)}, the same throughout."
         if self.null is None:
             ends = f"highest for {names[high]}, {said(high)}; lowest for {names[low]}, {said(low)}"

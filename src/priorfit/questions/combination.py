@@ -324,7 +324,18 @@ def likelihood_summary(
         "upper": estimate + half,
         "p": two_sided_p(estimate, se, df),
     }
+    if not note and min(question.used, default=-1) >= count:
+        leaves = {j: _range_of(question.names[j]) for j in question.used}
+        possible = tails_of(question.tree, leaves)
+        found |= {end: found[end].clip(possible.low, possible.high) for end in ("lower", "upper")}
+        if not possible.low < 0 < possible.high:  # zero is no value that errors scatter around
+            found["p"] = np.full(1, np.nan)
+        note = "The errors of sds are skewed, which the posterior's interval allows for."
     return noted({name: value.item() for name, value in found.items()}, text, note)
+
+
+def _range_of(parameter: str) -> Tails:
+    return Tails(-1.0, 1.0) if parameter.startswith("cor(") else Tails(0.0, inf)
 
 
 def _parameter_variance(

@@ -269,6 +269,16 @@ class ReferenceGrid:
         if not count:
             raise DataError(f"No row of data has all of {listing(self.free)}. Pass some that do.")
 
+    def far_columns(self) -> list[str]:
+        """Return those with a value that is over half their fitted range outside it."""
+        regression, found = self.predictors.model.regression, []
+        for name, values in self.values.items():
+            low, high = regression.account.range_of(name, regression.n) or (-np.inf, np.inf)
+            numbers = (value.number for value in values if value.number is not None)
+            if any(max(low - x, x - high) > (high - low) / 2 for x in numbers):
+                found.append(name)
+        return found
+
     def description(self) -> str:
         """Return a sentence on the columns that the labels do not show, or nothing."""
         others = {name: own for name, own in self.values.items() if name not in self.focus}

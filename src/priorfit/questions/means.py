@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, compress
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from scipy.special import ndtr, softmax
 from priorfit.data.source import Source
 from priorfit.design.expressions import Applied
 from priorfit.errors import EstimateError, listing
+from priorfit.inference.conflict import conflict
 from priorfit.inference.wald import check_level
 from priorfit.model.model import Model
 from priorfit.numerics import Floats
@@ -20,6 +21,7 @@ from priorfit.questions.answer import COLUMNS, Answer
 from priorfit.questions.averages import averages
 from priorfit.questions.grid import MOST_CELLS, Predictors, ReferenceGrid, spelt
 from priorfit.questions.lines import Lines
+from priorfit.report.coefficients import CONFLICT_LEVEL
 
 _WIDEST = 45.0  # a range of this many sds has a probability of about 1e-220
 
@@ -192,6 +194,14 @@ class Cells:
             notes.append(f"! {model.obstacle}")
         elif not model.posterior.converged:
             notes.append("! The posterior has NOT converged. Print the fit for the reason.")
+        if model.beliefs.on_coefficients and not model.obstacle:
+            chances = conflict(model.fit, model.wald, model.posterior)[0]
+            if names := list(compress(model.coding.names, chances < CONFLICT_LEVEL)):
+                notes.append(f"! Prior and data conflict: {listing(names)}. Check both.")
+        if far := self.grid.far_columns():
+            notes.append(
+                f"! at is far outside the fitted range of {listing(far)}. Check the units."
+            )
         return [note for note in notes if note]
 
 

@@ -165,7 +165,7 @@ def _verdict(
 
 def _normality(sums: ResidualSums, copies: float, cause: str) -> Check:
     skewness, kurtosis = sums.shape()
-    if abs(skewness) > abs(kurtosis) / 4:
+    if abs(skewness) > abs(kurtosis) / (4 if abs(skewness) > 0.5 else 2):  # skew also makes tails
         fault = f"The residuals are skewed (skewness {skewness:.2f})"
         remedy = "Try a transform of the response, such as log."
     else:

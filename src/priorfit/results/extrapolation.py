@@ -15,7 +15,7 @@ from priorfit.model.process import Process, inputs_of
 from priorfit.model.regression import Regression
 from priorfit.model.runs import Run
 from priorfit.model.term import Term
-from priorfit.numerics import Floats, Ints
+from priorfit.numerics import Flags, Floats, Ints
 from priorfit.results.row_names import RowName, listed_rows
 
 _FEWEST_SDS, _MOST_SDS = 4.0, 10.0
@@ -76,7 +76,19 @@ class Reach:
             if column.min() < self.lows[j] or column.max() > self.highs[j]:
                 found = np.full(len(column), -1) if found is None else found
                 found[(column < self.lows[j]) | (column > self.highs[j])] = j
+        if found is not None:
+            found[_within_ranges(run)] = -1
         return found
+
+
+def _within_ranges(run: Run) -> Flags:
+    """Mark rows that are known to lie within the fitted ones, as a skewed column's largest does."""
+    found, regression = np.ones(len(run.noise), dtype=bool), run.regression
+    for name, _ in regression.design.requests(regression.account.kinds, fitting=False):
+        if (values := run.own.numbers.get(name)) is not None:
+            low, high = regression.account.range_of(name, regression.n) or (np.inf, -np.inf)
+            found &= (low <= values) & (values <= high)
+    return found
 
 
 @dataclass

@@ -88,9 +88,13 @@ class Inverse:
     def _distances(self, which: Ints, x: Floats) -> Floats:
         """Return (unknowns, values) how far out each value is, where 1 is the fitted range's end.
 
-        A fit holds no rows, but none of them had a leverage over 1, and few over 10 p / n.
+        A large fit does not know its range. No row had a leverage over 1, and few over 10 p / n.
         """
         model, term, readings = self.model, self.model.term, self.readings
+        if known := model.regression.account.range_of(self.column, model.n):
+            with np.errstate(all="ignore"):  # close above zero is far for a positive column
+                gaps = np.fmax(_beyond(x, np.array(known)), _beyond(np.log(x), np.log(known)))
+            return np.tile(1 + gaps, (len(which), 1))
 
         def work(run: Run) -> list[Floats]:
             beyond = np.zeros(len(run.noise))
@@ -112,7 +116,8 @@ class Inverse:
     def grid(self) -> Floats:
         """Values that are close within the fitted range and near zero, and reach far beyond."""
         centre, states = Predictors(self.model).mean(self.column) or 0.0, self.model.design.states
-        knots = [knot for state in states.values() for knot in state.get("knots", ())]
+        known = self.model.regression.account.range_of(self.column, self.model.n) or ()
+        knots = [*known, *(knot for state in states.values() for knot in state.get("knots", ()))]
         steps = np.outer([-1, 1], 2.0 ** np.arange(-300, 300)).ravel()
         x = np.unique([*steps, *(centre + steps), *knots])
         inside = np.flatnonzero(self._distances(np.zeros(1, np.intp), x)[0] <= 1)
@@ -175,7 +180,7 @@ class Inverse:
         curves, which = self._on_grid(self.posterior, at)
         i, cell, value = self._roots(self.posterior, at, curves, which)
         distances = self._distances(self._scan(at)[0], self.grid)
-        distances = np.minimum(distances[which[i], cell], distances[which[i], cell + 1])
+        distances = np.maximum(distances[which[i], cell], distances[which[i], cell + 1])
         inside, nearest = distances <= 1, np.full(len(at), np.inf)
         np.minimum.at(nearest, i, distances)
         y = self.readings.values[at[i], None]
@@ -185,6 +190,7 @@ class Inverse:
         lower, upper = (self._end(at[i], cell, side, curves, which[i], way) for way in (-1, 1))
         # A slope that may be zero allows far values on both sides.
         either = (np.isinf(lower) | np.isinf(upper)) & (side[:, [0, -1]] == 0).all(axis=1)
+        either &= (y - curves[_MEAN][which[i, None], [0, -1]]).prod(axis=1) < 0
         lower[either], upper[either] = -np.inf, np.inf
         return Solutions(at[i], value, lower, upper, inside, inside | (distances == nearest[i]))
 
@@ -272,6 +278,8 @@ class Inverse:
         x = np.unique(np.concatenate(parts))
         for _ in range(2):  # the second round adds points where the first found the mass
             x = x[np.isfinite(x) & (low <= x) & (x <= high)]
+            with np.errstate(all="ignore"):  # a positive prior may have no density at 0
+                x = x[np.isfinite(prior.log_density(x))]
             (heights,) = self.at(self._log_density, np.array(unknown), x)
             x, heights = x[np.isfinite(heights)], heights[np.isfinite(heights)]
             if len(x) < 2:
@@ -284,6 +292,10 @@ class Inverse:
         ends = np.interp([*tail_levels(self.level), 0.5], totals, known)
         conflict = 2 * min(chance, 1 - chance) if prior.proper else np.nan
         return np.array([mean, np.sqrt(masses @ (middles - mean) ** 2), *ends, conflict])
+
+
+def _beyond(x: Floats, ends: Floats) -> Floats:
+    return np.maximum(ends[0] - x, x - ends[1]) / (ends[1] - ends[0])
 
 
 def _masses(x: Floats, heights: Floats) -> Floats:

@@ -158,20 +158,24 @@ def posterior_predictor(model: Model, level: float) -> RowMap:
 def mode_predictor(model: Model, level: float) -> RowMap:
     """The interval is the posterior's, unless a term's parameters lead: then it is at those."""
     posterior, term, levels = model.posterior, model.term, tail_levels(level)
-    rows, state = posterior_predictor(model, level), posterior.state_at_mode if term else None
-    basis, left_out = (
-        rows.projection.matrix[:, : rows.projection.width],
+    state, left_out = (
+        posterior.state_at_mode if term else None,
         _left_out(model, posterior.undetermined),
     )
+    if term and term.leads and state and state.root is not None:  # this needs no integral
+
+        def at_mode(run: Run) -> list[Floats]:
+            return _described(_mixed(term, [state], run), run, levels)
+
+        return row_map(model, posterior.row_basis, left_out, at_mode, len(COLUMNS))
+    rows = posterior_predictor(model, level)
+    basis = rows.projection.matrix[:, : rows.projection.width]
 
     def with_term(run: Run) -> list[Floats]:
         assert term and state
         if term.likelihood:
             return [response.at_state(term.likelihood, state, run), *rows.work(run)[1:]]
-        each = _mixed(term, [state], run)
-        if term.leads and state.root is not None:
-            return _described(each, run, levels)
-        return [each.mean()[0] + run.offset, *rows.work(run)[1:]]
+        return [_mixed(term, [state], run).mean()[0] + run.offset, *rows.work(run)[1:]]
 
     def linear(run: Run) -> list[Floats]:
         rest = rows.work(replace(run, combined=run.combined[:, :-1]))
@@ -179,7 +183,7 @@ def mode_predictor(model: Model, level: float) -> RowMap:
 
     if not term:
         basis = np.column_stack([basis, posterior.modes[1][0]])
-    cost = posterior.nodes_per_row if not (term and term.leads) else 1
+    cost = posterior.nodes_per_row
     return row_map(model, basis, left_out, with_term if term else linear, len(COLUMNS), cost)
 
 

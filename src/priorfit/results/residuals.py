@@ -207,6 +207,9 @@ class Examiner:
         predictors = run.combined[:, 1:]
         if not self.one_row_each:  # or else each effect would be a multiple of its residual
             predictors = np.column_stack([predictors, residuals.fitted - run.combined[:, 0]])
+        if isinstance(term, Process):  # the spread can change with an input, as the function does
+            z = (inputs_of(self.model.design, run.own) - term.scales.middle) / term.scales.span
+            predictors = np.column_stack([predictors, z, z**2])
         rows = np.zeros((3, len(sds)))
         rows[0] = np.nan_to_num(residuals.values / sds)
         hat = float(np.nansum(shared / (sds[:-1] * sds[1:])))

@@ -76,12 +76,20 @@ def encoded(
     return rows, groupings, replace(account, declared=declared) if declared else account
 
 
+def _ranges(design: Design, chunk: Chunk) -> dict[str, tuple[int, float, float]]:
+    others = {name for name, _ in design.formula.response.requests()} | {*design.noise_columns}
+    columns = ((name, own) for name, own in chunk.numbers.items() if name not in others)
+    return {name: (len(own), float(own.min()), float(own.max())) for name, own in columns}
+
+
 def _tally_chunk(design: Design, earlier: Account, seen: LevelsSeen, chunk: Chunk) -> Tally:
     def tallied(chunk: Chunk, account: Account) -> Tally:
         rows, groupings, account = encoded(design, chunk, account, earlier, seen)
         if names := design.indirect_columns.intersection(chunk.numbers):
             sums = {name: float(chunk.numbers[name].sum(dtype=float)) for name in sorted(names)}
             account = replace(account, totals={name: (len(chunk), v) for name, v in sums.items()})
+        if len(chunk.numbers) * (len(chunk) + 5_000) < 200_000:  # more would slow the pass
+            account = replace(account, ranges=_ranges(design, chunk))
         if groupings:
             check_levels({g.label: len(g.levels) * len(g.values) for g in groupings})
             summary, levels = summarise_levels(rows, groupings, absorbed=not design.formula.pooled)

@@ -40,6 +40,13 @@ class Account:
     totals: Mapping[str, tuple[int, float]] = field(default_factory=dict)
     batches: tuple[Fingerprint, ...] = ()  # of the pieces of files, and of parts that were joined
     unweighted: Unweighted | None = None  # only with weights or offsets
+    # The count, the least and the most of each numeric column, in chunks that are small.
+    ranges: Mapping[str, tuple[int, float, float]] = field(default_factory=dict)
+
+    def range_of(self, name: str, n: int) -> tuple[float, float] | None:
+        """Return the least and the most of a column, if all n rows went into them."""
+        count, low, high = self.ranges.get(name, (0, 0.0, 0.0))
+        return (low, high) if count == n else None
 
     def merge(self, other: "Account") -> "Account":
         declared = {**other.declared, **self.declared}
@@ -49,6 +56,10 @@ class Account:
         for name in self.totals.keys() & other.totals.keys():
             (n, first), (m, second) = self.totals[name], other.totals[name]
             totals[name] = n + m, first + second
+        ranges = {**other.ranges, **self.ranges}
+        for name in self.ranges.keys() & other.ranges.keys():
+            (n, low, high), (m, least, most) = self.ranges[name], other.ranges[name]
+            ranges[name] = n + m, min(low, least), max(high, most)
         batches, unweighted = self.batches, self.unweighted or other.unweighted
         if other.batches:
             batches = tuple(dict.fromkeys(batches + other.batches))[-MOST_BATCHES:]
@@ -63,6 +74,7 @@ class Account:
             totals,
             batches,
             unweighted,
+            ranges,
         )
 
     def losses(self) -> str:

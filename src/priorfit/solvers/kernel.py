@@ -19,6 +19,9 @@ from priorfit.solvers.solver import Conditional, Maximum, RowLines, Solver, batc
 
 MOST_JOINT_ROWS = 5_000
 _CHEAP_ROWS = 500
+# Rounding moves the likelihood of rows with next to no noise at random, unless the kernels'
+# diagonals are raised by this share. It is part of each kernel, so the gradients allow for it.
+_NUGGET = 1e-12
 _RIVAL = 15.0  # in log likelihood
 _VAGUEST = 4.0  # a log sd beyond which an interval would span seven orders of magnitude
 
@@ -64,6 +67,9 @@ class Factorised(Conditional):
     ) -> None:
         self.data, self.cov, self.values = data, cov, values[:1]
         each = cov.evaluated(data.nodes, data.nodes, values)
+        for own in each.values():
+            diagonals = np.einsum("...ii->...i", own)
+            diagonals *= 1 + _NUGGET * (values[:, -1:] ** 2 * data.noise.min() < 1e-6 * diagonals)
         K = cov.total(each, (len(values), len(data.nodes), len(data.nodes)))
         K = K if data.mix is None else data.mix @ K @ data.mix.T
         self._each = {i: own[0] for i, own in each.items()} if for_slopes else {}
@@ -76,6 +82,9 @@ class Factorised(Conditional):
             self.lower, self.jitter = _cholesky(K[i], sigma[i] ** 2 * data.noise)
             stack[i, :n] = lapack.dtrtrs(self.lower, right, lower=True)[0]
             sizes[i] = self.lower.diagonal()
+        nugget = _NUGGET * K[0].diagonal().max(initial=0.0)
+        if nugget > 100 * sigma[0] ** 2 * data.noise.max():  # it has become the noise
+            self.jitter += nugget
         stack[:, n + np.arange(k), np.arange(k)] = 1 / lines
         self.white, upper = stack[0, :n], qr_upper(stack)
         self.integrated = k if profiled else p

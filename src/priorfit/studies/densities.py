@@ -107,7 +107,8 @@ class Densities(Study):
         if prior == "flat":
             if estimate == mle:
                 return f"{first} Its prior is flat, so this is the MLE too."
-            return f"{first} Its prior is flat; other priors moved it from the MLE, {mle}."
+            others = "other priors" if of.model.given else "the components' default priors"
+            return f"{first} Its prior is flat; {others} moved it from the MLE, {mle}."
         if np.isnan(of.mle):
             return f"{first} The rows alone do not determine it, so it rests on the prior {prior}."
         if np.isnan(of.share):

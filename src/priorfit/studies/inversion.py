@@ -36,7 +36,7 @@ _MOST_SHOWN = 40
 _ADVICE = {
     "no solution": "The fit never reaches the reading. Check its units.",
     "several solutions": "To choose one, give a prior such as Uniform(lower, upper).",
-    "unbounded": "The slope is too uncertain to bound the value. Fit more rows, or give a prior.",
+    "unbounded": "The slope is too uncertain, or levels off, to bound the value. Give a prior.",
     "outside the fitted range": "The interval assumes that the model still holds there.",
     "replicates scatter": "The fitted rows differ less, so the interval is too narrow.",
     "conflict with the prior": "Check both.",
@@ -180,8 +180,9 @@ class Inversion(Study):
             notes.append(f"The interval is for a new {' and '.join(self.given.new_groups)}.")
         return notes
 
-    def _said(self, value: float, lower: float, upper: float) -> str:
-        text, low, high = with_interval(value, lower, upper)
+    def _said(self, lower: float, upper: float, value: float, *others: float) -> str:
+        first, low, high, *rest = with_interval(value, lower, upper, *others)
+        text = " or ".join([first, *rest])
         low, high = (
             "-infinity" if lower == -np.inf else low,
             "infinity" if upper == np.inf else high,
@@ -199,9 +200,12 @@ class Inversion(Study):
             "The " + (f"mean of {count} readings" if count > 1 else "reading") + f", {reading},"
         )
         each = zip(*found.take(np.flatnonzero(found.counts)[:5])[1:4], strict=True)
-        alone = " or ".join(self._said(*own) for own in each)
+        by_ends: dict[tuple[float, float], list[float]] = {}  # solutions can share an interval
+        for value, lower, upper in each:
+            by_ends.setdefault((lower, upper), []).append(value)
+        alone = " or ".join(self._said(*ends, *values) for ends, values in by_ends.items())
         if self.prior and np.isfinite(row["mean"]):
-            both = self._said(*row[["mean", "lower", "upper"]])
+            both = self._said(*row[["lower", "upper", "mean"]])
             yield f"{reading} and the prior {self.prior} give {column} = {both}."
             if alone:
                 yield f"Without the prior it is {alone}."
@@ -265,7 +269,9 @@ class Inversion(Study):
         style.band(ax, x, lower, upper, MAP)
         ax.plot(x, mean, label="fit, with band for readings", **MAP)
         ax.axhline(inverse.readings.values[0], label="reading", **GUIDE)
-        for i, (low, high) in enumerate(np.clip(ends, x[0], x[-1]).reshape(2, -1).T):
+        for i, (low, high) in enumerate(
+            np.unique(np.clip(ends, x[0], x[-1]).reshape(2, -1).T, axis=0)
+        ):
             ax.axvspan(low, high, color=MLE["color"], alpha=0.3, label=None if i else "interval")
         return style.legend(ax)
 

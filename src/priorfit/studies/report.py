@@ -60,12 +60,14 @@ def report_page(model: Model, source: Source | None, more: Mapping[str, str]) ->
     if model.coefficient_names or Component.all_of(model):
         of = Quantity.named(model, None)
         makers["prior, likelihood and posterior"] = partial(_estimates, of)
-    if rows and not isinstance(model.term, Process):
+    studies = Heterogeneity.of(model)  # each row has an effect of its own, so it has no residual
+    if rows and not (studies or isinstance(model.term, Process)):
         makers["the fitted curve"] = partial(_curve, rows)
     if not model.term:
         makers |= _of_the_prior(Coefficient.named(model, None), source)
-    if rows:
+    if rows and not studies:
         makers["residuals"] = partial(_residuals, model, rows)
+    if rows:
         makers["the posterior predictive check"] = partial(_predictive, rows, False)
         if model.beliefs.informative and not model.term:
             makers["the prior predictive check"] = partial(_predictive, rows, True)

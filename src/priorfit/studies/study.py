@@ -166,7 +166,7 @@ class Coefficient(Quantity):
         if name is None and not names:
             raise EstimateError("This fit has no coefficient. Name one of its components().")
         if name is None:
-            return cls(model, by_interest(model)[0])
+            name = names[[*by_interest(model), 0][0]]
         keys, key_of = list(map(prior_key, names)), keys_among(names)
         if not isinstance(name, str) or key_of(name) not in keys:
             advice = suggestion(str(name), [*names, *others])
