@@ -14,7 +14,6 @@ SECTIONS = (
     "files",
     "groups",
     "inference",
-    "questions",
     "pooling",
     "processes",
     "cluster",

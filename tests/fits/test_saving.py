@@ -59,6 +59,25 @@ def test_other_kinds_of_version_1_open_whole(kind):
     pd.testing.assert_frame_equal(found.mle.predict(rows), expected.mle.predict(rows), rtol=1e-4)
 
 
+VERSION_2 = {
+    "clustered": lambda rows: fit(
+        "body_mass_g ~ log(flipper_length_mm) | year", rows, cluster="year", weights="bill_depth_mm"
+    ),
+    "pooled": lambda rows: fit(f"{BY_FLIPPER} + (flipper_length_mm || species:year)", rows),
+    "exact": OTHER_KINDS["exact"],
+}
+
+
+@pytest.mark.parametrize("kind", VERSION_2)
+def test_version_2_opens_whole(kind):
+    rows = pd.read_csv(example_path("penguins"))
+    found, expected = load(FORMAT_1.with_stem(f"format-2-{kind}")), VERSION_2[kind](rows)
+    assert found.notes[:2] == expected.notes[:2]
+    pd.testing.assert_frame_equal(found.mle.predict(rows), expected.mle.predict(rows), rtol=1e-4)
+    answers = (each.slopes("flipper_length_mm").mle for each in (found, expected))
+    pd.testing.assert_frame_equal(*answers, rtol=1e-3)
+
+
 @pytest.mark.parametrize(
     "formula", ["y ~ .", "y ~ 0 + bs(x, df=4):h + offset(z)", "y ~ I(x + 1e12) + C(k)"]
 )

@@ -149,7 +149,8 @@ def _contents(model: Model) -> Contents:
             "own": sums.own.nnz,
             "origins": [sums.origins.get(block, 0.0) for block in sums.blocks],
         },
-        "robust": robust and {k: getattr(robust, k) for k in ("kind", "df", "clusters", "lags")},
+        "robust": robust
+        and {k: getattr(robust, k) for k in ("kind", "df", "clusters", "lags", "filled")},
     }
     upper = summary.gram[0][np.triu_indices(summary.gram.shape[1])]
     arrays: dict[str, NDArray[Any]] = {"products.f64": np.stack([upper.high, upper.low])}
@@ -313,7 +314,8 @@ def _robust(archive: Archive) -> Robust:
     meat, blind = archive.array("robust.f64", 2, stored["size"], stored["size"])
     clusters = {str(name): int(count) for name, count in stored["clusters"].items()}
     lags = None if stored["lags"] is None else int(stored["lags"])
-    return Robust(str(stored["kind"]), meat, int(stored["df"]), blind, clusters, lags)
+    filled = bool(stored.get("filled"))
+    return Robust(str(stored["kind"]), meat, int(stored["df"]), blind, clusters, lags, filled)
 
 
 def _process_contents(process: Process) -> Contents:

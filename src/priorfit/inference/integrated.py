@@ -21,7 +21,7 @@ from priorfit.solvers.link import LinkSolver
 
 _LOST = (
     "The posterior cannot be computed, because the priors and the rows are on very different "
-    "scales. Check the units of the priors."
+    "scales. Check the units of the priors, and of sigma if it is given. mle does not need it."
 )
 _SLIGHT = 12.0  # a peak with a mass this far below the largest, in logs, is left out
 _COSTLY = 1e6  # nanoseconds; such nodes are kept from the integration

@@ -20,6 +20,7 @@ class Robust:
     blind: Floats  # (p, p) sum of u u' over rows of leverage 1, whose errors HC2 and HC3 cannot see
     clusters: dict[str, int] = field(default_factory=dict)  # their number, by column
     lags: int | None = None
+    filled: bool = False  # whether what clusters cannot see was given its classical variance
 
     def for_rows(self, ratio: float, spare: int) -> "Robust":
         """Return it for `ratio` times as many rows, in clusters like these, with `spare` df.

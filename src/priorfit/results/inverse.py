@@ -94,6 +94,7 @@ class Inverse:
         if known := model.regression.account.range_of(self.column, model.n):
             with np.errstate(all="ignore"):  # close above zero is far for a positive column
                 gaps = np.fmax(_beyond(x, np.array(known)), _beyond(np.log(x), np.log(known)))
+            gaps = np.minimum(gaps, 1e100)
             return np.tile(1 + gaps, (len(which), 1))
 
         def work(run: Run) -> list[Floats]:
@@ -180,8 +181,9 @@ class Inverse:
         curves, which = self._on_grid(self.posterior, at)
         i, cell, value = self._roots(self.posterior, at, curves, which)
         distances = self._distances(self._scan(at)[0], self.grid)
-        distances = np.maximum(distances[which[i], cell], distances[which[i], cell + 1])
-        inside, nearest = distances <= 1, np.full(len(at), np.inf)
+        part = (value - self.grid[cell]) / np.diff(self.grid)[cell]
+        distances = (1 - part) * distances[which[i], cell] + part * distances[which[i], cell + 1]
+        inside, nearest = distances <= 1 + 1e-9, np.full(len(at), np.inf)
         np.minimum.at(nearest, i, distances)
         y = self.readings.values[at[i], None]
         # -1 where the reading is below the band, and 1 where it is above.
@@ -217,10 +219,14 @@ class Inverse:
             return found[0], found[1]
         i, cell, value = self._roots(self.mle, at, *self._on_grid(self.mle, at))
         if len(i):
-            low, high = self.grid[cell], self.grid[cell + 1]
-            x = np.clip(value + np.outer([-1e-3, 0, 1e-3], high - low), low, high)
+            around = self.grid[np.clip(cell + np.array([[-1], [2]]), 0, len(self.grid) - 1)]
+            x = value + np.outer([-1e-3, 0, 1e-3], around[1] - around[0])
             means, sds = self.at(self.mle, at[i], x)[:2]
-            errors = np.abs(sds[1] * (x[2] - x[0]) / (means[2] - means[0]))
+            with np.errstate(all="ignore"):  # at the end of a spline, one side is undefined
+                slopes = np.diff(means, axis=0) / np.diff(x, axis=0)
+                errors = sds[1] / np.abs(
+                    np.nansum(slopes, axis=0) / np.isfinite(slopes).sum(axis=0)
+                )
             order = np.argsort(-np.abs(value - near[i]))  # the last to be assigned stays
             found[:, i[order]] = value[order], errors[order]
         return found[0], found[1]

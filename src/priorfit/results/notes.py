@@ -74,6 +74,11 @@ def _robustness(model: Model) -> Iterator[str]:
             f"With {tail:g} degree{'' if tail == 1 else 's'} of freedom, coefficients with flat "
             f"priors have no posterior {'mean or ' if tail <= 1 else ''}sd."
         )
+    if robust.filled:
+        yield (
+            "Clustered errors cannot see a cluster's own effect, so that part of an error, as in "
+            "the intercept's, is classical."
+        )
     if robust.clusters and robust.df < 20:
         yield f"! With only {robust.df + 1} clusters, clustered errors tend to be too small."
     lacking = np.isnan(model.wald.se[0]) & ~model.fit.aliased[0]

@@ -20,6 +20,7 @@ from priorfit.model.regression import Regression
 from priorfit.model.runs import Projection, Run, least_squares_basis
 from priorfit.numerics import Floats, Ints
 from priorfit.numerics.sparse import scattered
+from priorfit.solvers.least_squares import LeastSquares
 from priorfit.summary.levels import ONE
 
 _KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC", "cluster")
@@ -149,9 +150,23 @@ def clustered(projection: Projection, source: Source) -> Robust:
         if inside:
             others = sum(size - 1 for label, size in sizes.items() if label not in inside)
             spare = max(spare, regression.n - int((~regression.fit.aliased).sum()) - others)
-    return Robust(
-        "cluster", meat * (regression.n - 1) / spare, min(counts.values()) - 1, 0 * meat, counts
-    )
+    meat, df = meat * (regression.n - 1) / spare, min(counts.values()) - 1
+    unseen = _unseen(regression.fit, meat, df) if len(names) == 1 else 0 * meat
+    return Robust("cluster", meat + unseen, df, 0 * meat, counts, filled=bool(unseen.any()))
+
+
+def _unseen(fit: LeastSquares, meat: Floats, df: int) -> Floats:
+    """Return the classical variance of what lies within one cluster, such as its own effect.
+
+    The residuals of that cluster add to zero along it, so the meat has nothing there. With a rank
+    of df, the meat lacks directions only for want of clusters, and they are left as they are.
+    """
+    own, variance = np.ix_(~fit.aliased[0], ~fit.aliased[0]), fit.rss[0] / fit.df[0]
+    values, vectors = np.linalg.eigh(meat[own])
+    empty, found = values < 1e-12 * values.max(initial=variance), np.zeros(meat.shape)
+    if 0 < np.sum(~empty) < df:  # with a rank of 0 the clusters say nothing at all
+        found[own] = variance * vectors[:, empty] @ vectors[:, empty].T
+    return found
 
 
 def _check(name: str, labels: Labels) -> None:

@@ -12,6 +12,7 @@ from priorfit.model.groups import Groups
 from priorfit.model.model import Model
 from priorfit.model.process import Process
 from priorfit.numerics import Flags, Floats, Ints
+from priorfit.priors.prior import Univariate
 from priorfit.report.sheet import number
 from priorfit.solvers.deviance import Deviance
 
@@ -40,6 +41,7 @@ def contradicted(model: Model) -> tuple[Flags, Flags]:
 
 
 def scatter_notes(model: Model) -> Iterator[str]:
+    yield from _contradicted_priors(model)
     if not (sigma := model.known_sigma) or not (found := _scatter(model, sigma)):
         return
     ratio, p, df = found
@@ -54,7 +56,9 @@ def scatter_notes(model: Model) -> Iterator[str]:
     else:
         fault = f"The rows scatter by {number(ratio * sigma, 3)}, but sigma is stated as {sigma!r}"
         remedy = "Leave sigma out to learn it from the rows."
-    if ratio > 1:
+    if model.robust:
+        cause = "which affects predictions of new rows, and not the robust intervals."
+    elif ratio > 1:
         cause = (
             "so the intervals are too narrow. A source of noise or a term may be missing, or a "
             "row may be wrong."
@@ -65,6 +69,36 @@ def scatter_notes(model: Model) -> Iterator[str]:
             "units, or the rows may be rounded or share an error."
         )
     yield f"! {fault} ({test}), {cause} {remedy}"
+
+
+def _contradicted_priors(model: Model) -> Iterator[str]:
+    """Test the priors that were given for sigma and for components."""
+    term, df = model.term, model.fit.df[0]
+    given = isinstance(model.sigma, Univariate) and model.sigma.proper
+    if not term and given and df > 0 and (prior := model.beliefs.noise_prior):
+        # How often that prior expects a sum of squares this far out.
+        sigmas = prior.quantile((np.arange(2000) + 0.5) / 2000)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            below = np.mean(chdtr(df, model.fit.rss[0] / sigmas**2))
+        if 2 * min(below, 1 - below) < LEVEL:
+            yield (
+                "! Prior and data conflict: the rows scatter by "
+                f"{number((model.fit.rss[0] / df) ** 0.5, 3)}, but sigma has the prior {prior}. "
+                "Check both, since every interval depends on it."
+            )
+    if not term or model.obstacle or model.too_little or term.likelihood:
+        return
+    names = [name for name, own in term.given.items() if isinstance(own, Univariate)]
+    if not (names := [*names, "sigma"] if given else names):
+        return
+    mode = model.posterior.mode
+    mode = np.delete(mode, -2) if len(model.beliefs.learnt) else mode
+    # The likelihood ratio between the MLE and where those priors leave the parameters.
+    if chdtrc(len(mode), max(2 * (term.maximum.loglik - term.maximum.loglik_at(mode)), 0)) < LEVEL:
+        yield (
+            f"! Prior and data conflict: the priors hold {' or '.join(names)} far from the MLE. "
+            "Check both, since every interval depends on it."
+        )
 
 
 def _scatter(model: Model, sigma: float) -> Scatter | None:
