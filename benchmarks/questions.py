@@ -63,3 +63,7 @@ def main(n=100_000):
         lambda: ours.slopes("x", data=rows),
         lambda: marginaleffects.avg_slopes(theirs, variables="x"),
     )
+
+
+if __name__ == "__main__":
+    main()

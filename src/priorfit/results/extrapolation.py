@@ -59,7 +59,7 @@ class Reach:
                 lows = np.minimum(lows, sampled.lows - spare)
                 highs = np.maximum(highs, sampled.highs + spare)
             else:
-                lows[:], highs[:] = -np.inf, np.inf
+                lows, highs = lows - 9 * half, highs + 9 * half
         if not isinstance(term, Process):
             return cls(names, lows, highs, None)
         middle, span = np.array(term.scales.middle), np.array(term.scales.span)
