@@ -62,6 +62,12 @@ def large(d, kernel="se"):
     line(f"process, 1M rows, inputs: {d}, {kernel}", seconds, work, f"error {error:.1e}")
 
 
+def posterior(n):
+    rows, new = surface(n, 1)[1], surface(1000, 1, seed=1)[1]
+    seconds, _ = once(work := lambda: gp("y ~ .", rows).predict(new), False)
+    line(f"process, {n:,} rows, with its posterior", seconds, work)
+
+
 def main():
     warnings.simplefilter("ignore")
     for n, d in ((100, 1), (100, 8), (2000, 1), (2000, 2), (2000, 8)):
@@ -69,3 +75,5 @@ def main():
     large(1)
     large(2)
     large(2, "matern32")
+    for n in (100, 2000, 1_000_000):
+        posterior(n)

@@ -262,7 +262,7 @@ class _Ledger:
         if self.sigma is not None:
             raise PriorError(
                 "NormalInverseGamma includes the prior on sigma, so give it once and leave "
-                "sigma out. With a known sigma, use MultivariateNormal."
+                "sigma out. With a known sigma or a kernel, use MultivariateNormal."
             )
         self.sigma = prior
 
