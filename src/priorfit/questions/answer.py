@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from priorfit.numerics.digits import percent, with_interval
 from priorfit.questions.grid import spelt
 from priorfit.report import style
 from priorfit.report.sheet import Sheet, number, probability
@@ -70,12 +71,11 @@ class Answer:
         rows, names = self.numbers.dropna(subset=["lower"]), self._names
         if rows.empty:
             return f"{self.title}."
-        centre, interval = rows[self._centre], f"{100 * self.level:g}% interval"
+        centre, interval = rows[self._centre], f"{percent(self.level)} interval"
 
         def said(i: int) -> str:
-            row = rows.loc[i]
-            value, lower, upper = (_number(row, key, 4) for key in (self._centre, "lower", "upper"))
-            return f"{value} ({interval} {lower} to {upper})"
+            texts = _texts(rows.loc[i], self._centre)
+            return f"{texts[self._centre]} ({interval} {texts['lower']} to {texts['upper']})"
 
         low, high = centre.idxmin(), centre.idxmax()
         if len(rows) == 1:
@@ -97,7 +97,7 @@ class Answer:
         keys = ["mle", "se"] if self.null is None else ["mle", "se", "p"]
         keys += [key for key in ["map"] if key in self.columns] + [self._centre, "lower", "upper"]
         rows = [
-            [name, *(probability(row[key]) if key == "p" else _number(row, key, 4) for key in keys)]
+            [name, *map(_texts(row, self._centre).__getitem__, keys)]
             for name, (_, row) in zip(
                 self._names[:_MOST_PRINTED], self.numbers.iterrows(), strict=False
             )
@@ -158,6 +158,8 @@ def _label(name: str, value: float | str) -> str:
     return spelt(value) if plain or name == "contrast" else f"{name} = {spelt(value)}"
 
 
-def _number(row: "pd.Series[float]", key: str, digits: int) -> str:
-    error = row["se"] if row["se"] > 0 else row["sd"]
-    return number(row[key], digits, np.nan if key == "se" else error)
+def _texts(row: "pd.Series[float]", centre: str) -> dict[str, str]:
+    """Write the estimates with the decimals of their interval."""
+    keys = [centre, "lower", "upper", "mle", "map"]
+    texts = dict(zip(keys, with_interval(*row[keys]), strict=True))
+    return texts | {"se": number(row["se"], 4), "p": probability(row["p"])}

@@ -21,7 +21,7 @@ from priorfit.priors.text import read_if_text
 from priorfit.questions.grid import Predictors
 from priorfit.report import style
 from priorfit.report.coefficients import CONFLICT_LEVEL
-from priorfit.report.sheet import number, printable, wrapped
+from priorfit.report.sheet import Sheet, number, wrapped
 from priorfit.report.style import GUIDE, MAP, MLE, Axes
 from priorfit.results.inverse import Inverse, Solutions
 from priorfit.results.mle import LikelihoodEstimate
@@ -224,13 +224,20 @@ class Inversion(Study):
         return f"{self.inverse.column} for {count}{prior}, with {level} intervals."
 
     def __repr__(self) -> str:
-        lines = wrapped(self.sentences())
-        if self.index is not None:
-            table = self.table.rename(index=_printable).map(_printable)
-            lines += ["", table.to_string(max_rows=_MOST_SHOWN, na_rep="-"), ""]
-        return "\n".join(
-            [*lines, *(line for note in self.notes for line in wrapped(note))]
-        ).rstrip()
+        if self.index is None:
+            return "\n".join(
+                line for text in (self.sentences(), *self.notes) for line in wrapped(text)
+            )
+        table, rows, notes = self.table, [], self.notes
+        names = table.iloc[:_MOST_SHOWN, : -len(COLUMNS) - 1]  # the carried columns
+        for i, (label, row) in enumerate(table[:_MOST_SHOWN].iterrows()):
+            mean, lower, upper, mle = with_interval(*row[["mean", "lower", "upper", "mle"]])
+            name = ", ".join(map(str, names.iloc[i])) or str(label)
+            rows.append([name, mle, number(row["se"], 3), mean, lower, upper, row["note"]])
+        if len(table) > _MOST_SHOWN:
+            notes.insert(0, f"{len(table) - _MOST_SHOWN:,} more rows are in the table.")
+        header = ["", "MLE", "se", "mean", "lower", "upper", "note"]
+        return Sheet([self.sentences()], header, rows, notes).text()
 
     def to_dict(self) -> dict[str, Any]:
         """Return the `column`, `level`, `table`, `solutions` and `notes` as plain data."""
@@ -274,10 +281,6 @@ class Inversion(Study):
         ):
             ax.axvspan(low, high, color=MLE["color"], alpha=0.3, label=None if i else "interval")
         return style.legend(ax)
-
-
-def _printable(value: Any) -> Any:
-    return printable(value) if isinstance(value, str) else value
 
 
 def _is_table(readings: Any) -> bool:
