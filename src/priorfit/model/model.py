@@ -288,6 +288,12 @@ class Model(Lazy):
             raise EstimateError(self.obstacle)
         return self._posterior
 
+    @property
+    def term_mode(self) -> Floats:
+        """The term's components and sigma at the MAP, which leaves out any tau."""
+        mode = self.posterior.mode
+        return np.delete(mode, -2) if len(self.beliefs.learnt) else mode
+
     @cached_property
     def obstacle(self) -> str | None:
         """Why one group has no posterior, if it has none."""

@@ -20,7 +20,7 @@ from priorfit.numerics import Floats
 from priorfit.priors.assignment import Priors, Sigma
 from priorfit.priors.kernels import Kernel
 from priorfit.scan.passes import cleaned, tally_source
-from priorfit.scan.tally import Account, Tally
+from priorfit.scan.tally import Tally
 from priorfit.solvers.covariance import Scales
 
 EXACT_ROWS = (3_000, 5_000)  # by default, with up to two inputs and with more
@@ -104,15 +104,12 @@ def process_model(
     priors: Priors,
     sigma: Sigma,
     method: str,
-    account: Account | None = None,
 ) -> Model:
     if method not in ("auto", "exact", "approximate"):
         raise EstimateError(f"method is 'auto', 'exact' or 'approximate', not {method!r}.")
     most = MOST_EXACT_ROWS if method == "exact" else EXACT_ROWS[len(design.formula.inputs) > 2]
     survey = Survey.of(design, source, max(most, _SAMPLE))
-    regression = Regression(
-        design, survey.tally.merge(Tally(None, account)) if account else survey.tally
-    )
+    regression = Regression(design, survey.tally)
     refuse_slips(regression)
     process = Process(
         regression, text, mean, kernel, _scales(regression, survey, mean), {}, survey.sample
@@ -131,12 +128,12 @@ def process_model(
     return replace(model, term=approximate(process, source))
 
 
-def process_of_rows(model: Model, chunks: list[Chunk], account: Account | None = None) -> Model:
-    """Fit the same process, with the same transforms, to other rows, and add to their account."""
+def process_of_rows(model: Model, chunks: list[Chunk]) -> Model:
+    """Fit the same process, with the same transforms, to other rows."""
     process = model.term
     assert isinstance(process, Process)
     own = process.text, process.mean, process.kernel, model.design
-    return process_model(*own, Held(chunks), model.given, model.sigma, "auto", account)
+    return process_model(*own, Held(chunks), model.given, model.sigma, "auto")
 
 
 def _scales(regression: Regression, survey: Survey, mean: str) -> Scales:

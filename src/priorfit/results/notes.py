@@ -39,11 +39,7 @@ def all_notes(model: Model) -> Iterator[str]:
     if model.obstacle:
         yield model.obstacle
     elif model.term:
-        yield from model.term.notes(
-            np.delete(model.posterior.mode, -2)
-            if len(model.beliefs.learnt)
-            else model.posterior.mode
-        )
+        yield from model.term.notes(model.term_mode)
     else:
         yield from _noise(model)
     yield from scatter_notes(model)

@@ -49,9 +49,6 @@ class RowMap:
         self.term: Term | None = None  # if the model has one
         self.projection = Projection(regression, basis, left_out, cost)
 
-    def of_new(self, new: "Data | None", noisy: bool, weights: PerRow = None) -> Iterator[Floats]:
-        return (found for found, _ in self.beside_inputs(new, noisy, weights, ()))
-
     def beside_inputs(
         self, new: "Data | None", noisy: bool, weights: PerRow, keep: Sequence[str]
     ) -> Iterator[tuple[Floats, dict[str, pa.Array]]]:

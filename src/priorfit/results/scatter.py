@@ -91,8 +91,7 @@ def _contradicted_priors(model: Model) -> Iterator[str]:
     names = [name for name, own in term.given.items() if isinstance(own, Univariate)]
     if not (names := [*names, "sigma"] if given else names):
         return
-    mode = model.posterior.mode
-    mode = np.delete(mode, -2) if len(model.beliefs.learnt) else mode
+    mode = model.term_mode
     # The likelihood ratio between the MLE and where those priors leave the parameters.
     if chdtrc(len(mode), max(2 * (term.maximum.loglik - term.maximum.loglik_at(mode)), 0)) < LEVEL:
         yield (
